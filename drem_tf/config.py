@@ -1,0 +1,160 @@
+"""The config file: which columns mean what, and how to train. docs/input.md describes every setting."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import pydantic
+import tomli
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from drem_tf.catalog import BACKBONES, METHODS
+from drem_tf.errors import InputError, check_version, suggest
+
+FORMAT_VERSION = 1
+MAX_TASKS = 64
+MAX_ITEMS = 10_000
+
+Kind = Literal["probability", "logit", "amount"]
+
+
+class _Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_settings(cls, values: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"{key!r} is not a setting. {suggest(key, cls.model_fields)}")
+        return values
+
+
+class Data(_Section):
+    request: str
+    user: str | None = None
+    item: str | None = None
+    shown: str | None = None
+    position: str | None = None
+    propensity: str | None = None
+    baseline: str | None = None
+    questionnaire: str | None = None
+    split: str | None = None
+    time: str | None = None
+    decimal: Literal[".", ","] = "."
+
+
+class Task(_Section):
+    label: str | None = None
+    weight: NonNegativeFloat = 1.0
+    kind: Kind = "probability"
+    variance: NonNegativeFloat | str | None = None
+    replicas: tuple[str, ...] = ()
+
+
+class Features(_Section):
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    max_vocabulary: PositiveInt = 100_000
+    min_count: PositiveInt = 5
+
+
+class Noise(_Section):
+    estimator: Literal["pair_slope", "probit"] = "pair_slope"
+    segments: tuple[str, ...] = ()
+
+
+class Model(_Section):
+    backbone: str = "mlp"
+    method: str = "drem_plus"
+    backbone_options: dict[str, Any] = Field(default_factory=dict)
+    method_options: dict[str, Any] = Field(default_factory=dict)
+
+    @pydantic.model_validator(mode="after")
+    def _known_names(self) -> "Model":
+        for what, name, known in ("backbone", self.backbone, BACKBONES), ("method", self.method, METHODS):
+            if name not in known:
+                raise ValueError(f"{name!r} is not a {what}. {suggest(name, known)}")
+        return self
+
+
+class Training(_Section):
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    epochs: PositiveInt = 30
+    patience: NonNegativeInt = 3
+    learning_rate: PositiveFloat = 0.003
+    batch_items: PositiveInt = 2048
+
+
+class Evaluation(_Section):
+    slices: tuple[str, ...] = ()
+    top_k: PositiveInt = 6
+    tolerance: NonNegativeFloat = 0.002
+    guard_tolerance: NonNegativeFloat = 0.01
+
+
+class Config(_Section):
+    """A checked config. Make one with `Config.load(path)` or `Config.parse(mapping)`."""
+
+    version: int = FORMAT_VERSION
+    data: Data
+    tasks: Annotated[dict[str, Task], Field(min_length=1, max_length=MAX_TASKS)]
+    features: Features = Field(default_factory=Features)
+    noise: Noise = Field(default_factory=Noise)
+    model: Model = Field(default_factory=Model)
+    training: Training = Field(default_factory=Training)
+    evaluation: Evaluation = Field(default_factory=Evaluation)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Config":
+        try:
+            with open(path, encoding="utf-8-sig") as file:
+                values = tomli.loads(file.read())
+        except OSError as error:
+            raise InputError(f"Cannot read the config {path}: {error.strerror}.") from error
+        except ValueError as error:
+            raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
+        return cls.parse(values, source=str(path))
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], source: str = "The config") -> "Config":
+        check_version(source, values.get("version", FORMAT_VERSION), FORMAT_VERSION)
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(str(part) for part in first["loc"][:3])
+            problem = first["msg"].removeprefix("Value error, ")
+            raise InputError(": ".join(filter(None, [source, where, problem]))) from None
+
+    def replace(self, **sections: Mapping[str, Any]) -> "Config":
+        """A copy with some settings changed: `config.replace(training={"seed": 1})`."""
+        values = self.model_dump()
+        return self.parse(values | {name: values[name] | dict(new) for name, new in sections.items()})
+
+    @property
+    def task_weights(self) -> list[float]:
+        return [task.weight for task in self.tasks.values()]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that the model reads."""
+        return [*self.tasks, *self.features.categorical, *self.features.numeric]
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> "Config":
+        inputs = self.inputs
+        outcomes = {task.label for task in self.tasks.values()} | {self.data.questionnaire, self.data.shown}
+        for name in inputs:
+            if name in outcomes:
+                raise ValueError(
+                    f"{name!r} is an outcome, which is not known when a request is ranked, "
+                    "so it cannot also be a task or a feature."
+                )
+            if inputs.count(name) > 1:
+                raise ValueError(f"{name!r} is listed twice among the tasks and features.")
+            if name == "num_items":
+                raise ValueError("'num_items' is an input of every served model. Rename that column.")
+        if not any(self.task_weights):
+            raise ValueError("At least one task needs a weight above 0.")
+        return self
