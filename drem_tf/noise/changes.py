@@ -1,0 +1,53 @@
+"""What has changed between two measurements of the noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from drem_tf.noise.model import NoiseModel, TaskNoise
+
+_FALSE_ALARMS = 0.05  # over all the comparisons of one call
+_LEAST_SHARE = 0.1  # of a variance; smaller changes are not worth acting on, however sure
+_LEAST_LOGITS = 0.1
+
+
+@dataclass(frozen=True)
+class Drift:
+    """One task in two noise models. `earlier` or `later` is None where that model lacks the task."""
+
+    task: str
+    earlier: TaskNoise | None
+    later: TaskNoise | None
+    changes: tuple[str, ...]  # a sentence for each change that is neither chance nor trivial
+
+    @property
+    def drifted(self) -> bool:
+        return bool(self.changes)
+
+
+def drift(earlier: NoiseModel, later: NoiseModel) -> list[Drift]:
+    """Compares the variance and the bias of every task of either model."""
+    names = list(later.tasks | earlier.tasks)
+    # A change must exceed this many half-widths of its own 90% interval.
+    strictness = stats.norm.isf(_FALSE_ALARMS / (4 * len(names))) / stats.norm.isf(0.05)
+    pairs = [(name, earlier.tasks.get(name), later.tasks.get(name)) for name in names]
+    return [Drift(name, old, new, _changes(old, new, strictness)) for name, old, new in pairs]
+
+
+def _changes(old: TaskNoise | None, new: TaskNoise | None, strictness: float) -> tuple[str, ...]:
+    if old is None or new is None:
+        return ("The task is new." if old is None else "The task is gone.",)
+    changes = []
+    if old.source != new.source:
+        changes.append(f"The source of the variance changed from {old.source} to {new.source}.")
+    lesser, greater = sorted((old, new), key=lambda task: task.variance)
+    chance = strictness * np.hypot(lesser.high - lesser.variance, greater.variance - greater.low)
+    if greater.variance - lesser.variance > max(chance, _LEAST_SHARE * lesser.variance):
+        verb = "rose" if greater is new else "fell"
+        changes.append(f"The noise variance {verb} from {old.variance:.3g} to {new.variance:.3g}.")
+    if old.bias and new.bias:
+        chance = strictness * np.hypot(old.bias.high - old.bias.low, new.bias.high - new.bias.low) / 2
+        if abs(new.bias.value - old.bias.value) > max(chance, _LEAST_LOGITS):
+            changes.append(f"The bias moved from {old.bias.value:+.2f} to {new.bias.value:+.2f} logits.")
+    return tuple(changes)

@@ -1,0 +1,185 @@
+"""The measured noise, and the JSON file that holds it. docs/noise.md describes every field."""
+
+import json
+import os
+import posixpath
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pydantic
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+
+from drem_tf.config import Kind
+from drem_tf.data.requests import Requests
+from drem_tf.errors import InputError, check_version, suggest
+
+FORMAT_VERSION = 1
+
+Share = Annotated[float, Field(ge=0, le=1)]
+# "assumed" is a cautious value where the feedback tells nothing; "none" is a task taken as noise-free.
+Source = Literal["pair_slope", "probit", "replicas", "column", "given", "assumed", "none"]
+
+
+class _Record(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Variance(_Record):
+    """A noise variance on the logit scale, with its 90% interval."""
+
+    variance: NonNegativeFloat
+    low: NonNegativeFloat
+    high: NonNegativeFloat
+
+
+class Estimate(_Record):
+    """A value with its 90% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Bucket(Variance):
+    """A range of one task's logits. The last three fields are None where it has no feedback."""
+
+    share: Share  # of all candidates
+    feedback_rows: NonNegativeInt = 0
+    prediction: float | None = None  # mean over the feedback rows, as a probability or amount
+    observed: Estimate | None = None  # mean feedback
+    bias: Estimate | None = None  # prediction minus observed, on the logit scale
+
+
+class Segment(Variance):
+    """The candidates with one value of a segment column."""
+
+    share: Share
+
+
+class TaskNoise(Variance):
+    """One task's noise. `variance` is the mean over its candidates."""
+
+    source: Source
+    kind: Kind = "probability"
+    notes: tuple[str, ...] = ()
+    spread: NonNegativeFloat = 0.0  # variance of the logits within requests, noise included
+    reliability: Share = 1.0
+    flip_share: Share = 0.0  # of pairs within requests, that the noise has put in the wrong order
+    feedback_rows: NonNegativeInt = 0
+    positives: NonNegativeInt = 0
+    bias: Estimate | None = None  # as in a bucket, over all the feedback rows
+    edges: tuple[float, ...] = ()  # bucket b holds the logits with edges[b - 1] <= logit < edges[b]
+    buckets: tuple[Bucket, ...]
+    segments: dict[str, dict[str, Segment]] = Field(default_factory=dict)  # by column, then value
+    variance_column: str | None = None
+    correlation: dict[str, Annotated[float, Field(ge=-1, le=1)]] = Field(default_factory=dict)
+
+    @pydantic.model_validator(mode="after")
+    def _buckets_fit_edges(self) -> "TaskNoise":
+        if len(self.buckets) != len(self.edges) + 1 or list(self.edges) != sorted(self.edges):
+            raise ValueError("the edges must ascend, and number one less than the buckets")
+        return self
+
+    def item_variances(self, logits: np.ndarray, requests: Requests) -> np.ndarray:
+        """[M] the variances of this task's `logits`. Columns that `requests` lacks are done without."""
+        table = np.array([bucket.variance for bucket in self.buckets], np.float32)
+        buckets = np.searchsorted(np.array(self.edges, np.float32), logits, side="right")
+        variances = np.where(np.isnan(logits), np.float32(self.variance), table[buckets])
+        for column, segments in self.segments.items():
+            if self.variance and column in requests.table.column_names:
+                factors = np.array([s.variance / self.variance for s in segments.values()] + [1], np.float32)
+                found = pc.index_in(requests.text(column), value_set=pa.array(list(segments), pa.string()))
+                variances *= factors[found.fill_null(len(segments)).to_numpy()]
+        if self.variance_column and self.variance_column in requests.table.column_names:
+            given = requests.numbers(self.variance_column)
+            return np.where(np.isfinite(given) & (given >= 0), given, variances)
+        return variances
+
+
+class NoiseModel(_Record):
+    """How noisy each of K predictions is. Arrays follow the order of `tasks`, which is the config's."""
+
+    version: int = FORMAT_VERSION
+    requests: NonNegativeInt = 0
+    rows: NonNegativeInt = 0
+    shown_rows: NonNegativeInt = 0
+    notes: tuple[str, ...] = ()  # about the log as a whole
+    tasks: Annotated[dict[str, TaskNoise], Field(min_length=1)]
+
+    @classmethod
+    def given(cls, variances: Mapping[str, float]) -> "NoiseModel":
+        """A model with one known variance per task."""
+        tasks = {}
+        for name, variance in variances.items():
+            exact = dict.fromkeys(("variance", "low", "high"), float(variance))
+            tasks[name] = exact | {"source": "given", "buckets": [exact | {"share": 1}]}
+        return cls.from_dict({"version": FORMAT_VERSION, "tasks": tasks})
+
+    @property
+    def variances(self) -> np.ndarray:
+        """[K] mean variances."""
+        return np.array([task.variance for task in self.tasks.values()], np.float32)
+
+    @property
+    def reliabilities(self) -> np.ndarray:
+        """[K] the share of the logits' variance within requests that is not noise."""
+        return np.array([task.reliability for task in self.tasks.values()], np.float32)
+
+    @property
+    def correlation(self) -> np.ndarray:
+        """[K, K] correlation of the noise between tasks: the identity, unless replicas reveal more."""
+        rows = [task.correlation | {name: 1.0} for name, task in self.tasks.items()]
+        return np.array([[row.get(name, 0.0) for name in self.tasks] for row in rows], np.float32)
+
+    def item_variances(self, requests: Requests) -> np.ndarray:
+        """[M, K] finite variances by bucket, segment and variance column, for the tasks of `requests`."""
+        columns = []
+        for name, logits in zip(requests.config.tasks, requests.logits.T, strict=True):
+            if name not in self.tasks:
+                raise InputError(f"The noise model has no task {name!r}. {suggest(name, self.tasks)}")
+            columns.append(self.tasks[name].item_variances(logits, requests))
+        return np.stack(columns, -1)
+
+    def bucket_table(self) -> tuple[np.ndarray, np.ndarray]:
+        """[K, E] edges and [K, E + 1] variances, E >= 1. A logit's bucket is the count of edges <= it."""
+        width = max(1, *(len(task.edges) for task in self.tasks.values()))
+        edges = np.full((len(self.tasks), width), np.finfo(np.float32).max, np.float32)
+        variances = np.empty((len(self.tasks), width + 1), np.float32)
+        for k, task in enumerate(self.tasks.values()):
+            edges[k, : len(task.edges)] = task.edges
+            variances[k] = np.pad([b.variance for b in task.buckets], (0, width - len(task.edges)), "edge")
+        return edges, variances
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any], source: str = "The noise model") -> "NoiseModel":
+        check_version(source, values.get("version") if isinstance(values, Mapping) else None, FORMAT_VERSION)
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise InputError(f"{source} is not valid: {where}: {first['msg']}.") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        try:
+            files, name = fsspec.url_to_fs(os.fspath(path))
+            files.makedirs(posixpath.dirname(name), exist_ok=True)
+            files.pipe_file(name, self.model_dump_json(indent=1).encode() + b"\n")
+        except OSError as error:
+            raise InputError(f"Cannot write the noise file {path}: {error}") from error
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "NoiseModel":
+        try:
+            files, name = fsspec.url_to_fs(os.fspath(path))
+            values = json.loads(files.cat_file(name))
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read the noise file {path}: {error}") from error
+        return cls.from_dict(values, source=f"The noise file {path}")
