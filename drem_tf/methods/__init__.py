@@ -1,0 +1,8 @@
+"""Training objectives, one a file. `drem_tf.catalog.METHODS` names them."""
+
+from drem_tf.methods.base import Base
+from drem_tf.methods.drem import Drem
+from drem_tf.methods.drem_plus import DremPlus
+from drem_tf.methods.method import Lists, Method
+
+__all__ = ["Base", "Drem", "DremPlus", "Lists", "Method"]

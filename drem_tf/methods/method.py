@@ -1,0 +1,60 @@
+"""What every method is given, and what it must provide."""
+
+import abc
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import tensorflow as tf
+
+from drem_tf import ops
+
+Tensors = dict[str, tf.Tensor]
+# Runs the model on V views of a batch, stacked: logits [V * B, N, K] -> {"scores": [V * B, N], ...}.
+Score = Callable[[tf.Tensor], Tensors]
+
+
+class Lists(NamedTuple):
+    """A batch of B requests in N slots, for K tasks."""
+
+    logits: tf.Tensor  # [B, N, K], NaN where missing
+    mask: tf.Tensor  # [B, N]
+    variance: tf.Tensor  # [B, N, K]
+    task_weights: tf.Tensor  # [K] or [B, K]
+    reliability: tf.Tensor | None = None  # [K]
+    correlation: tf.Tensor | None = None  # [K, K]
+    item_weights: tf.Tensor | None = None  # [B, N]
+    labels: tf.Tensor | None = None  # [B, N, K], NaN where there is no feedback
+
+    @property
+    def real_logits(self) -> tf.Tensor:
+        """The logits with NaN on padding, as the ops take them."""
+        return ops.masked(self.logits, self.mask)
+
+    def twin(self, seed: tf.Tensor) -> tf.Tensor:
+        """The logits that the upstream model might as well have given."""
+        return ops.perturb(self.real_logits, self.variance, seed, self.correlation)
+
+    def pair_loss(self, scores: tf.Tensor, prepared: Tensors) -> tf.Tensor:
+        """[B] the loss that the prepared "wins" and "pairs" stand for."""
+        wins = ops.Wins(prepared["wins"], prepared["pairs"])
+        return ops.pair_loss(scores, self.real_logits, wins, self.task_weights, self.item_weights)
+
+
+class Method(abc.ABC):
+    """A training objective. The arguments of its constructor are its options."""
+
+    # Asks the backbone for a weighted sum of logits plus a network that starts at zero.
+    anchored: ClassVar[bool] = False
+
+    def prepare(self, lists: Lists) -> Tensors:
+        """Terms that depend on data and noise alone, request axis first, which a trainer may cache."""
+        return ops.hard_wins(lists.real_logits, lists.item_weights)._asdict()
+
+    @abc.abstractmethod
+    def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
+        """[B] the objective. `seed` is an int32 [2] stateless seed."""
+
+
+def score_views(score: Score, *views: tf.Tensor) -> list[tf.Tensor]:
+    """The [B, N] scores of each view of the logits, from one forward pass."""
+    return tf.split(score(tf.concat(views, 0))["scores"], len(views))

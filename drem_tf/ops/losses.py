@@ -1,0 +1,115 @@
+"""Logistic pair losses over K tasks at the cost of one, with hand-written gradients.
+
+Each returns [B]: a task's mean over its pairs (0 if it has none), then the weighted mean over tasks.
+`task_weights` is [K] or [B, K]. With `item_weights` [B, N], a pair weighs the product of its items' weights.
+"""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from drem_tf.ops.grid import Side, row_sums
+from drem_tf.ops.scales import floats, present
+from drem_tf.ops.wins import Wins
+
+
+def squash(scores: tf.Tensor) -> tf.Tensor:
+    """Scores kept within +-5, which bounds Eq. 3 from below."""
+    return 5 * tf.tanh(floats(scores) / 5)
+
+
+def task_mean(totals: tf.Tensor, counts: tf.Tensor, task_weights: tf.Tensor | None = None) -> tf.Tensor:
+    """[B] the weighted mean over tasks of `totals / counts`, both [B, K]. A count of 0 adds nothing."""
+    return tf.reduce_sum(totals * _shares(counts, task_weights), -1)
+
+
+def pair_loss(
+    scores: tf.Tensor,
+    logits: tf.Tensor,
+    wins: Wins,
+    task_weights: tf.Tensor | None = None,
+    item_weights: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """The loss that `wins` stand for. They must come from the same `logits` and `item_weights`."""
+    logits = floats(logits)
+    shares = _shares(wins.pairs, task_weights)
+    scores = _centred(scores, logits)
+    smooth = _logistic(scores, None, shares, item_weights, [logits], lambda d: tf.abs(d) > 0)
+    return smooth - tf.reduce_sum(scores * tf.reduce_sum(wins.wins * shares[:, None], -1), -1)
+
+
+def consistency_loss(
+    scores: tf.Tensor,
+    twin_scores: tf.Tensor,
+    logits: tf.Tensor,
+    twin_logits: tf.Tensor,
+    pairs: tf.Tensor,
+    task_weights: tf.Tensor | None = None,
+    item_weights: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """Eq. 5: on pairs whose order the noise kept, the twin should be ranked as `scores` rank the original.
+
+    `pairs` is `count_pairs(logits, item_weights)`. Only `twin_scores` get a gradient. Where two of `scores`
+    are equal, both orders count half.
+    """
+    views = [floats(logits), floats(twin_logits)]
+    shares = _shares(pairs, task_weights)
+    twin_scores = _centred(twin_scores, views[0])
+    return _logistic(twin_scores, floats(scores), shares, item_weights, views, lambda d, twin: d * twin > 0)
+
+
+def _shares(pairs: tf.Tensor, task_weights: tf.Tensor | None) -> tf.Tensor:
+    """[B, K] the weight of one pair of each task."""
+    weights = tf.ones_like(pairs) if task_weights is None else floats(task_weights)
+    return tf.stop_gradient(tf.math.divide_no_nan(weights, pairs * tf.reduce_sum(weights, -1, keepdims=True)))
+
+
+def _centred(scores: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Scores about their mean, so that an offset costs no precision, and 0 on padding whatever it held."""
+    real = tf.reduce_any(present(logits), -1)
+    scores = tf.where(real, floats(scores), 0.0)
+    mean = tf.reduce_sum(scores, -1) / tf.maximum(tf.reduce_sum(floats(real), -1), 1.0)
+    return tf.where(real, scores - tf.stop_gradient(mean)[:, None], 0.0)
+
+
+def _logistic(
+    scores: tf.Tensor,
+    teacher: tf.Tensor | None,
+    shares: tf.Tensor,
+    item_weights: tf.Tensor | None,
+    views: Side,
+    counts: Callable[..., tf.Tensor],
+) -> tf.Tensor:
+    """[B] the sum over i < j of n_ij (log(2 cosh(D / 2)) - t_ij D / 2).
+
+    n_ij adds up the `shares` of the tasks whose margins in `views` make the pair count; t_ij is the order of
+    `teacher`, or 0.
+    """
+    tasks = list(zip(*[tf.unstack(view, axis=-1) for view in views], strict=True))
+    extras = {"teacher": teacher, "weights": None if item_weights is None else floats(item_weights)}
+    extras = {name: x for name, x in extras.items() if x is not None}
+
+    def terms(i, j):
+        n = tf.add_n(
+            [
+                tf.where(counts(*[a - b for a, b in zip(z_i, z_j, strict=True)]), share[:, None, None], 0.0)
+                for z_i, z_j, share in zip(i["tasks"], j["tasks"], tf.unstack(shares, axis=-1), strict=True)
+            ]
+        )
+        if "weights" in i:
+            n = n * i["weights"] * j["weights"]
+        half = (i["scores"] - j["scores"]) / 2
+        slope = tf.tanh(half)
+        value = tf.abs(half) + math.log(2) - tf.math.log(1 + tf.abs(slope))
+        if "teacher" in i:
+            order = floats(i["teacher"] > j["teacher"]) - floats(i["teacher"] < j["teacher"])
+            value, slope = value - order * half, slope - order
+        return [n * value, n * slope]
+
+    @tf.custom_gradient
+    def loss(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        value, slope = row_sums(terms, {"scores": scores, "tasks": tasks, **extras})
+        return tf.reduce_sum(value, -1) / 2, lambda upstream: upstream[:, None] * slope / 2
+
+    return loss(scores)

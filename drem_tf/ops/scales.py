@@ -1,0 +1,42 @@
+"""Raw values and logits, as `drem_tf.data.scales` defines them, and the marking of what is missing."""
+
+import math
+
+import tensorflow as tf
+
+from drem_tf.config import Kind
+from drem_tf.data.scales import EPSILON
+
+
+def floats(values: tf.Tensor) -> tf.Tensor:
+    return tf.cast(values, tf.float32)
+
+
+def present(values: tf.Tensor) -> tf.Tensor:
+    return ~tf.math.is_nan(values)
+
+
+def masked(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """`values` [B, N, K], with NaN on the slots where `mask` [B, N] is false."""
+    return tf.where(tf.cast(mask, tf.bool)[..., None], floats(values), math.nan)
+
+
+def to_logits(values: tf.Tensor, kind: Kind = "probability") -> tf.Tensor:
+    """Values of any shape on the scale where noise adds to them. NaN stays NaN."""
+    values = floats(values)
+    if kind == "probability":
+        return tf.math.log(_floor(values) / _floor(1 - values))
+    return tf.math.log(_floor(values)) if kind == "amount" else values
+
+
+def from_logits(logits: tf.Tensor, kind: Kind = "probability") -> tf.Tensor:
+    """The inverse of `to_logits`."""
+    logits = floats(logits)
+    if kind == "probability":
+        return tf.sigmoid(logits)
+    return tf.exp(logits) if kind == "amount" else logits
+
+
+def _floor(values: tf.Tensor) -> tf.Tensor:
+    # What tf.maximum does with NaN depends on the device and the compiler.
+    return tf.where(values < EPSILON, EPSILON, values)

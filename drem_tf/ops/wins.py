@@ -1,0 +1,57 @@
+"""Wins: all that a logistic pair loss needs to know of the labels, in O(N) numbers a task.
+
+With D = s_i - s_j and i the item that the task prefers, the plain, robust and soft-label terms of a pair are
+all `log(2 cosh(D / 2)) - u D`. Only the credit u differs. An item's wins are the sum of u over the pairs that
+it wins, less the sum over those that it loses. They depend on no score, so they can be computed once.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from drem_tf.ops.grid import Side, by_task, row_sums
+from drem_tf.ops.noise import TINY
+from drem_tf.ops.pairs import count_pairs, pair_weight, weight_items
+from drem_tf.ops.scales import floats
+
+
+class Wins(NamedTuple):
+    wins: tf.Tensor  # [B, N, K]
+    pairs: tf.Tensor  # [B, K]
+
+
+def hard_wins(logits: tf.Tensor, item_weights: tf.Tensor | None = None) -> Wins:
+    """The wins of the plain loss l(s_i, s_j) = softplus(s_j - s_i), whose credit is 1/2."""
+    return _wins(lambda _: 0.5, logits, 0.0, item_weights)
+
+
+def robust_wins(
+    logits: tf.Tensor, variance: tf.Tensor, max_flip: float = 0.4, item_weights: tf.Tensor | None = None
+) -> Wins:
+    """The wins of Eq. 3, whose credit is 1 / (2 (1 - 2e)) for a flip probability e of at most `max_flip`."""
+    if max_flip == 0:
+        return hard_wins(logits, item_weights)
+    return _wins(lambda trust: 0.5 / tf.maximum(trust, 1 - 2 * max_flip), logits, variance, item_weights)
+
+
+def soft_wins(logits: tf.Tensor, variance: tf.Tensor, item_weights: tf.Tensor | None = None) -> Wins:
+    """The wins of (1 - e) l(s_i, s_j) + e l(s_j, s_i), whose credit is (1 - 2e) / 2."""
+    return _wins(lambda trust: 0.5 * trust, logits, variance, item_weights)
+
+
+def _wins(
+    credit: Callable[[tf.Tensor], tf.Tensor],
+    logits: tf.Tensor,
+    variance: tf.Tensor,
+    item_weights: tf.Tensor | None,
+) -> Wins:
+    def signed_credit(i: Side, j: Side) -> Side:
+        margin = i[0] - j[0]
+        # 1 - 2 Phi(-x) = erf(x / sqrt(2)), at a third of the cost.
+        u = credit(tf.math.erf(tf.abs(margin) * tf.math.rsqrt(i[1] + j[1]))) * pair_weight(i[2:], j[2:])
+        return [tf.where(margin > 0, u, tf.where(margin < 0, -u, 0.0))]
+
+    spread = tf.broadcast_to(2 * floats(variance) + TINY, tf.shape(logits))
+    (wins,) = row_sums(signed_credit, [by_task(logits), by_task(spread), *weight_items(item_weights)])
+    return Wins(tf.stop_gradient(by_task(wins)), tf.stop_gradient(count_pairs(logits, item_weights)))
