@@ -1,12 +1,13 @@
 """The config file: which columns mean what, and how to train. docs/input.md describes every setting."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import pydantic
 import tomli
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from drem_tf.catalog import BACKBONES, METHODS
 from drem_tf.errors import InputError, check_version, suggest
@@ -42,6 +43,7 @@ class Data(_Section):
     split: str | None = None
     time: str | None = None
     decimal: Literal[".", ","] = "."
+    time_format: str | None = None
 
 
 class Task(_Section):
@@ -81,7 +83,7 @@ class Model(_Section):
 class Training(_Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     epochs: PositiveInt = 30
-    patience: NonNegativeInt = 3
+    patience: PositiveInt = 3
     learning_rate: PositiveFloat = 0.003
     batch_items: PositiveInt = 2048
 
@@ -126,6 +128,11 @@ class Config(_Section):
             where = ".".join(str(part) for part in first["loc"][:3])
             problem = first["msg"].removeprefix("Value error, ")
             raise InputError(": ".join(filter(None, [source, where, problem]))) from None
+
+    @classmethod
+    def from_json(cls, text: str, source: str = "The config") -> "Config":
+        """The inverse of `model_dump_json()`, which is how models store their config."""
+        return cls.parse(json.loads(text), source)
 
     def replace(self, **sections: Mapping[str, Any]) -> "Config":
         """A copy with some settings changed: `config.replace(training={"seed": 1})`."""

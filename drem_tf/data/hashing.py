@@ -1,17 +1,31 @@
 """Hashes and random draws that depend on the data alone, not on its order, batching or machine."""
 
-import hashlib
-
 import numpy as np
 import pyarrow as pa
+
+_ODD = np.uint64(0xD1342543DE82EF95)
+_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 
 
 def hash_text(values: pa.Array) -> np.ndarray:
     """A uint64 per string. Splits rest on it, so it must never change."""
-    encoded = values.dictionary_encode()
-    distinct = encoded.dictionary.cast(pa.binary()).to_numpy(zero_copy_only=False)
-    digests = b"".join([hashlib.blake2s(value, digest_size=8).digest() for value in distinct])
-    return np.frombuffer(digests, "<u8")[encoded.indices.to_numpy()]
+    if not len(values):
+        return np.zeros(0, np.uint64)
+    _, offsets, data = values.cast(pa.string()).buffers()
+    bounds = np.frombuffer(offsets, np.int32)[values.offset : values.offset + len(values) + 1]
+    text = np.concatenate(
+        [np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], np.zeros(8, np.uint8)]
+    )
+    # words[i] is the eight bytes from i on, so all strings are hashed together, a word at a time.
+    words = np.ndarray(len(text) - 7, "<u8", text, strides=1)
+    starts, left = bounds[:-1] - bounds[0], np.diff(bounds)
+    keys = left.astype(np.uint64)
+    rows = np.arange(len(values))
+    while len(rows):
+        keys[rows] = mix(keys[rows] * _ODD ^ words[starts] & _FIRST_BYTES[np.minimum(left, 8)], 0)
+        longer = np.flatnonzero(left > 8)
+        rows, starts, left = rows[longer], starts[longer] + 8, left[longer] - 8
+    return keys
 
 
 def mix(keys: np.ndarray, salt: np.ndarray | int) -> np.ndarray:

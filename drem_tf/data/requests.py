@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.config import Config
+from drem_tf.data.cells import to_numbers
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.scales import from_logits, to_logits
 
@@ -49,7 +50,10 @@ class Requests:
 
     def numbers(self, column: str) -> np.ndarray:
         """[M] a column as float32."""
-        return self.table[column].cast(pa.float32(), safe=False).to_numpy()
+        values = self.table[column]
+        if values.type == pa.string():
+            return to_numbers(values.combine_chunks(), self.config.data.decimal).astype(np.float32)
+        return values.cast(pa.float32(), safe=False).to_numpy()
 
     def text(self, column: str) -> pa.Array:
         """[M] a column as strings."""
@@ -66,7 +70,7 @@ class Requests:
 
     @cached_property
     def shown(self) -> np.ndarray:
-        """[M] whether feedback counts on the row: it is marked as shown or, with no such mark, has a label."""
+        """[M] whether feedback counts on the row: it is marked as shown or, failing a mark, has a label."""
         if self.config.data.shown:
             return self.numbers(self.config.data.shown) > 0
         return ~np.isnan(self._logged_labels).all(axis=1)

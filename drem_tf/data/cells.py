@@ -1,0 +1,148 @@
+"""One column, however it was stored or spelled, as text, numbers or times."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drem_tf.data.text_files import connect
+
+_WORDS = {
+    **dict.fromkeys(["true", "t", "yes", "y"], "1"),
+    **dict.fromkeys(["false", "f", "no", "n"], "0"),
+    **dict.fromkeys(["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"], "nan"),
+}
+_NUMBER = r"^([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity))$"
+
+_CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+_DAY_FIRST = ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y", "%d.%m.%y", "%d.%m.%Y")
+_MONTH_FIRST = ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y")
+
+
+class BadCell(Exception):
+    """The value at `index` cannot be used; `problem` finishes a sentence about it."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(index, problem)
+        self.index, self.problem = index, problem
+
+
+def refuse(bad: np.ndarray, problem: str) -> None:
+    """Raises `BadCell` for the first True."""
+    if bad.any():
+        raise BadCell(int(bad.argmax()), problem)
+
+
+def to_text(values: pa.Array) -> pa.Array:
+    """Strings, with "" for a missing value. A whole number reads the same from an integer or a float."""
+    values = _decoded(values)
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy(zero_copy_only=False)
+        exact = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        refuse(
+            np.abs(numbers) > exact, "a float too large to hold an id exactly. Store it as integer or text."
+        )
+        whole = numbers == np.round(numbers)
+        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+        others = pa.array(numbers, mask=whole | np.isnan(numbers)).cast(pa.string())
+        values = pc.if_else(whole, integers, others)
+    return values.cast(pa.string()).fill_null("")
+
+
+def respell(values: pa.Array, decimal: str) -> pa.Array:
+    """CSV text as a typed file would give it: the integer 3 is often written 3.0, and true as True."""
+    encoded = pc.utf8_trim_whitespace(values).dictionary_encode()
+    words = pc.replace_substring_regex(encoded.dictionary, rf"^(-?\d+)[{decimal}]0$", r"\1")
+    booleans = pc.is_in(words, value_set=pa.array(["True", "TRUE", "False", "FALSE"]))
+    return pc.if_else(booleans, pc.ascii_lower(words), words).take(encoded.indices)
+
+
+def to_numbers(values: pa.Array, decimal: str) -> np.ndarray:
+    """Floats, with NaN for a missing value."""
+    values = _decoded(values)
+    if values.type == pa.float32():
+        return values.to_numpy(zero_copy_only=False)
+    if pa.types.is_temporal(values.type):
+        raise BadCell(0, "not a number.")
+    if _is_text(values) and decimal == ",":
+        refuse(_matches(values, r"^[^,]*\.\d{3}\s*$"), "ambiguous where data.decimal is a comma.")
+        values = pc.replace_substring(values, ",", ".")
+    try:
+        numbers = values.cast(pa.float64(), safe=False)
+    except pa.ArrowInvalid:
+        numbers = _spelled_numbers(values.cast(pa.string()))
+    return numbers.to_numpy(zero_copy_only=False)
+
+
+def to_times(values: pa.Array, decimal: str, time_format: str | None) -> np.ndarray:
+    """Seconds since 1970 in UTC, with NaN for a missing value. Plain numbers keep their own unit."""
+    values = _decoded(values)
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        micros = values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False)
+        return micros.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+    if not (time_format and _is_text(values)):
+        try:
+            return to_numbers(values, decimal).astype(np.float64)
+        except BadCell:
+            pass
+    encoded = pc.utf8_trim_whitespace(to_text(values)).dictionary_encode()
+    indices = encoded.indices.to_numpy()
+    given = ~pc.is_in(pc.utf8_lower(encoded.dictionary), value_set=_MISSING).to_numpy(zero_copy_only=False)
+    readings = _readings(encoded.dictionary, time_format)
+    unread = [np.isnan(reading) & given for reading in readings]
+    advice = 'Set data.time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M".'
+    refuse(min(unread, key=np.sum)[indices], f"not a time in a form that is known. {advice}")
+    complete = [reading for reading, gaps in zip(readings, unread, strict=True) if not gaps.any()]
+    refuse(((complete[0] != complete[-1]) & given)[indices], f"ambiguous: day or month first? {advice}")
+    return complete[0][indices]
+
+
+_MISSING = pa.array(["nan", *(word for word, number in _WORDS.items() if number == "nan")])
+
+
+def _readings(texts: pa.Array, time_format: str | None) -> list[np.ndarray]:
+    """The times with the day first and with the month first, or in the one given format."""
+    query = "SELECT epoch(coalesce(try_strptime(t, ?)::TIMESTAMPTZ, {})) FROM texts"
+    iso = "CASE WHEN regexp_matches(t, '^\\d{4}') THEN try_cast(t AS TIMESTAMPTZ) END"
+    choices = [
+        [date + clock for date in (*order, *_NAMED_MONTHS) for clock in _CLOCKS]
+        for order in (_DAY_FIRST, _MONTH_FIRST)
+    ]
+    with connect() as database:
+        database.register("texts", pa.table({"t": texts}))
+        results = [
+            database.execute(query.format("NULL" if time_format else iso), [formats]).to_arrow_table()
+            for formats in ([[time_format]] if time_format else choices)
+        ]
+    return [result.column(0).to_numpy() for result in results]
+
+
+def _spelled_numbers(values: pa.Array) -> pa.Array:
+    text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(values)), "\N{MINUS SIGN}", "-")
+    words = pa.array(_WORDS.values()).take(pc.index_in(text, value_set=pa.array(list(_WORDS))))
+    text = pc.coalesce(words, text, "nan")
+    refuse(_matches(text, r"^[\d.,\s]+%$"), "a percentage. Write it as a fraction between 0 and 1.")
+    refuse(
+        _matches(text, r"^[+-]?\d*,\d+(e[+-]?\d+)?$"),
+        'not a number. For decimal commas set data.decimal = ",".',
+    )
+    refuse(~_matches(text, _NUMBER), "not a number.")
+    return pc.utf8_ltrim(text, "+").cast(pa.float64())
+
+
+def _matches(values: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(values, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _is_text(values: pa.Array) -> bool:
+    return values.type in (pa.string(), pa.large_string())
+
+
+def _decoded(values: pa.Array) -> pa.Array:
+    if pa.types.is_nested(values.type):
+        raise BadCell(0, "not a single value. The table must be flat, with a row per candidate.")
+    if pa.types.is_dictionary(values.type):
+        return values.dictionary_decode()
+    if values.type == pa.float16():
+        return pa.array(values.to_numpy(zero_copy_only=False).astype(np.float32))
+    return values

@@ -1,0 +1,92 @@
+"""Rows in any order become whole requests: first into shards that fit in memory, then sorted within each."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drem_tf.config import MAX_ITEMS, Config
+from drem_tf.data.hashing import hash_text, mix
+from drem_tf.data.reader import Piece
+from drem_tf.data.requests import Requests
+from drem_tf.errors import InputError
+
+SHARD_ROWS = 450_000
+
+
+def shard_count(pieces: Iterable[Piece]) -> int:
+    return shards_for(sum(piece.rows for piece in pieces))
+
+
+def shards_for(rows: int) -> int:
+    return max(1, -(-rows // SHARD_ROWS))
+
+
+def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[int, pa.Table]]:
+    """The table's rows by shard. All rows of a request, from whatever table, go to the same one."""
+    ids = table[config.data.request].combine_chunks()
+    if shards == 1:
+        yield 0, table
+        return
+    keys = hash_text(ids)
+    owners = (keys % np.uint64(shards)).astype(np.min_scalar_type(shards))
+    order = np.argsort(owners, kind="stable")
+    counts = np.bincount(owners, minlength=shards)
+    for shard, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])):
+        # A slice of one sorted table would be pickled with the whole table's buffers.
+        if len(rows):
+            part = table.take(rows)
+            if len(rows) > MAX_ITEMS:
+                _refuse_runs(keys[rows], part, config)
+            yield shard, part
+
+
+def group(table: pa.Table, config: Config) -> Requests:
+    """Whole requests, in an order that depends on their content alone, as does that of their rows."""
+    table = table.combine_chunks()
+    encoded = table[config.data.request].combine_chunks().dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    sizes = np.bincount(codes, minlength=len(encoded.dictionary))
+    if sizes.max(initial=0) > MAX_ITEMS:
+        raise _too_long(encoded.dictionary[int(sizes.argmax())], sizes.max(), config)
+    by_key = np.argsort(hash_text(encoded.dictionary))
+    places = np.empty(len(sizes), np.uint64)
+    places[by_key] = np.arange(len(sizes))
+    # One sort of integers does nearly all the work: the request's place, then a hash of the predictions.
+    content = np.zeros(len(table), np.uint64)
+    for name in config.tasks:
+        if table.schema.field(name).type == pa.float32():
+            values = np.nan_to_num(table[name].to_numpy(), nan=-1.0)
+            content = content * np.uint64(0x100000001B3) + values.view(np.uint32)
+    keys = places[codes] << np.uint64(32) | mix(content, 0) >> np.uint64(32)
+    order = _settle_ties(np.argsort(keys), keys, table)
+    return Requests(table.take(order), np.concatenate([[0], np.cumsum(sizes[by_key])]), config)
+
+
+def _settle_ties(order: np.ndarray, keys: np.ndarray, table: pa.Table) -> np.ndarray:
+    """Rows with equal keys go in the order of their other columns."""
+    same = np.diff(keys[order]) == 0
+    if same.any():
+        tied = np.append(same, False) | np.append(False, same)
+        rows = order[tied]
+        columns = [pa.array(keys[rows]), *table.take(rows).combine_chunks().columns]
+        ties = pa.table(columns, names=[str(index) for index in range(len(columns))])
+        by = [(name, "ascending") for name in ties.column_names]
+        order[tied] = rows[pc.sort_indices(ties, sort_keys=by).to_numpy()]
+    return order
+
+
+def _refuse_runs(keys: np.ndarray, table: pa.Table, config: Config) -> None:
+    """Stops at a huge request before the rest of it is read into one shard."""
+    ordered = np.sort(keys)
+    for key in ordered[MAX_ITEMS:][ordered[MAX_ITEMS:] == ordered[:-MAX_ITEMS]][:1]:
+        rows = np.flatnonzero(keys == key)
+        raise _too_long(table[config.data.request][int(rows[0])], len(rows), config)
+
+
+def _too_long(request: pa.Scalar, rows: int, config: Config) -> InputError:
+    return InputError(
+        f"Request {request.as_py()!r} in column {config.data.request!r} has at least {rows:,} rows, and the "
+        f"limit is {MAX_ITEMS:,}. Check that data.request names the column that identifies one ranked list."
+    )

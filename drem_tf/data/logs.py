@@ -1,0 +1,154 @@
+"""A user's whole table as chunks of requests, in one process and in bounded memory."""
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from drem_tf.config import Config
+from drem_tf.data import columns, grouping, reader, splits
+from drem_tf.data.census import Census
+from drem_tf.data.requests import Requests
+from drem_tf.data.spill import Spill
+from drem_tf.errors import InputError, suggest
+
+# A path (file, folder or glob), a pandas DataFrame or an Arrow table.
+Source = Any
+
+_SHARDS_IN_MEMORY = 2
+
+_logger = logging.getLogger(__name__)
+
+
+class Chunks:
+    """Chunks of whole requests, none empty, that can be gone through any number of times."""
+
+    def __init__(self, config: Config, on_disk: bool) -> None:
+        self._config = config
+        self._tables = Spill(on_disk)
+        self._offsets: list[np.ndarray] = []
+
+    def append(self, requests: Requests) -> None:
+        if len(requests):
+            self._tables.add(len(self), requests.table)
+            self._offsets.append(requests.offsets)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __iter__(self) -> Iterator[Requests]:
+        for index, offsets in enumerate(self._offsets):
+            yield Requests(self._tables.get(index), offsets, self._config)
+
+    def close(self) -> None:
+        self._tables.close()
+
+
+class Logs:
+    """Reads, checks and groups a table. Use it in a `with` block, which frees what was spilled to disk."""
+
+    def __init__(self, source: Source, config: Config) -> None:
+        self.config = config
+        tables, shards = _checked(source, config)
+        self._on_disk = shards > _SHARDS_IN_MEMORY
+        self._stack = contextlib.ExitStack()
+        self._all = self._chunks()
+        self.census = Census()
+        try:
+            for requests in grouped(tables, config, shards):
+                self._all.append(requests)
+                self.census = self.census.merge(Census.of(requests))
+        except BaseException:
+            self._stack.close()
+            raise
+        _logger.info(f"Read {self.census.rows:,} rows in {self.census.requests:,} requests")
+
+    def __enter__(self) -> "Logs":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def all(self) -> Chunks:
+        return self._all
+
+    def split(self, name: str) -> Chunks:
+        """One of `SPLITS`. A table with no pairs, or too small to split, is refused."""
+        if name not in splits.SPLITS:
+            raise InputError(f"{name!r} is not a split. {suggest(name, splits.SPLITS)}")
+        return self._splits[name]
+
+    @functools.cached_property
+    def _splits(self) -> dict[str, Chunks]:
+        self.census.require_pairs(self.config)
+        summary = functools.reduce(splits.SplitSummary.merge, map(splits.SplitSummary.of, self._all))
+        cutoffs = summary.cutoffs(self.config)
+        parts = {name: self._chunks() for name in splits.SPLITS}
+        for requests in self._all:
+            for name, part in splits.split(requests, cutoffs).items():
+                parts[name].append(part)
+        return parts
+
+    def _chunks(self) -> Chunks:
+        return self._stack.enter_context(contextlib.closing(Chunks(self.config, self._on_disk)))
+
+
+def load(source: Source, config: Config) -> Requests:
+    """The whole of a table that fits in memory."""
+    return grouping.group(pa.concat_tables(_checked(source, config)[0]), config)
+
+
+def grouped(tables: Iterable[pa.Table], config: Config, shards: int) -> Iterator[Requests]:
+    """Checked tables, in any order, as one chunk of whole requests a shard."""
+    with contextlib.closing(Spill(on_disk=shards > _SHARDS_IN_MEMORY)) as spill:
+        for table in tables:
+            for shard, part in grouping.partition(table, config, shards):
+                spill.add(shard, part)
+        for shard in spill.keys():  # noqa: SIM118
+            yield grouping.group(spill.get(shard), config)
+
+
+def checked_files(pieces: list[reader.Piece], config: Config) -> Iterator[pa.Table]:
+    """The checked rows of all the pieces, in order. There must be some."""
+    rows = 0
+    for piece in pieces:
+        for table in columns.read_checked(piece, config):
+            rows += len(table)
+            yield table
+    if not rows:
+        raise InputError(f"{pieces[0].path} holds no rows.")
+
+
+def _checked(source: Source, config: Config) -> tuple[Iterator[pa.Table], int]:
+    """The source's checked rows, and the number of shards that they need."""
+    if isinstance(source, str | os.PathLike):
+        pieces = reader.pieces(source)
+        return checked_files(pieces, config), grouping.shard_count(pieces)
+    table = source if isinstance(source, pa.Table) else _from_pandas(source, config)
+    if not len(table):
+        raise InputError("The table holds no rows.")
+    starts = range(0, len(table), reader.BATCH_ROWS)
+    tables = (columns.conform(table.slice(at, reader.BATCH_ROWS), config, first_row=at) for at in starts)
+    return tables, grouping.shards_for(len(table))
+
+
+def _from_pandas(frame: Any, config: Config) -> pa.Table:
+    """Only the config's columns are converted, as others may hold any Python object."""
+    if not hasattr(frame, "iloc"):
+        raise InputError(
+            f"Expected a path, a pandas DataFrame or an Arrow table, not {type(frame).__name__}."
+        )
+    wanted = {reader.plain(name) for name in columns.roles(config)}
+    arrays = []
+    for index, name in enumerate(map(str, frame.columns)):
+        try:
+            used = reader.plain(name) in wanted
+            arrays.append(pa.array(frame.iloc[:, index]) if used else pa.nulls(len(frame)))
+        except (pa.ArrowException, OverflowError) as error:
+            raise InputError(f"The table's column {name!r} mixes types: {error}") from error
+    return pa.table(arrays, names=list(map(str, frame.columns)))

@@ -1,0 +1,152 @@
+"""The one reader: a path becomes pieces, and a piece becomes Arrow batches of the file's own columns."""
+
+import contextlib
+import logging
+import os
+import re
+import urllib.parse
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from drem_tf.data import text_files
+from drem_tf.data.files import LOCAL, FileSystem, on_disk
+from drem_tf.errors import InputError
+
+BATCH_ROWS = 250_000
+PIECE_ROWS = 1_000_000
+
+_FORMATS = {
+    "parquet": (".parquet", ".pq", ".parq"),
+    "json": (".jsonl", ".ndjson", ".json"),
+    "csv": (".csv", ".tsv", ".txt"),
+}
+_COMPRESSIONS = (".gz", ".zst")
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some row groups of a Parquet file, or the whole of a text file."""
+
+    path: str
+    format: str
+    bytes: int
+    rows: int  # For a text file, an estimate on the high side.
+    files: FileSystem = LOCAL
+    partition: tuple[tuple[str, str | None], ...] = ()  # From folders named column=value.
+    row_groups: tuple[int, ...] = ()
+    first_row: int = 0
+
+
+def pieces(path: str | os.PathLike[str], files: FileSystem = LOCAL) -> list[Piece]:
+    """The pieces of a file, a folder or a glob, in order of path."""
+    pattern = os.fspath(path)
+    with _refusing(pattern):
+        listed = sorted(files.list(pattern))
+    root = re.split(r"[*?\[]", pattern)[0].rstrip("/")
+    found = []
+    for file, size in listed:
+        if file != pattern and not _is_table(file, root):
+            continue
+        partition = () if file == pattern else _partition(file.removeprefix(os.path.dirname(root)))
+        # Spark writes an empty file for a partition with no rows.
+        if size or not os.path.basename(file).startswith("part-"):
+            with _refusing(file):
+                found += _cut(file, size, files, partition)
+    if not found:
+        problem = "holds no rows" if listed else "does not exist, or holds no files"
+        raise InputError(f"{pattern} {problem}. Give a Parquet, CSV or JSON Lines file, a folder or a glob.")
+    return found
+
+
+def read(piece: Piece, columns: Collection[str] | None = None) -> Iterator[pa.Table]:
+    """The piece's rows, in order and as stored: all columns, or those that `plain` matches to `columns`."""
+    wanted = None if columns is None else {plain(name) for name in columns}
+
+    def chosen(names: list[str]) -> list[str]:
+        return [name for name in names if wanted is None or plain(name) in wanted]
+
+    with _refusing(piece.path), contextlib.ExitStack() as stack:
+        if piece.format == "parquet":
+            file = pq.ParquetFile(stack.enter_context(piece.files.open(piece.path)))
+            batches = file.iter_batches(BATCH_ROWS, piece.row_groups, chosen(file.schema_arrow.names))
+            tables: Iterator[pa.Table] = (pa.Table.from_batches([batch]) for batch in batches)
+        else:
+            reader = text_files.read_csv if piece.format == "csv" else text_files.read_json
+            tables = reader(stack.enter_context(on_disk(piece.path, piece.files)), BATCH_ROWS)
+        for table in tables:
+            for name, value in piece.partition:
+                if name not in table.column_names:
+                    table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+            names = table.column_names
+            yield table.select([index for index, name in enumerate(names) if chosen([name])])
+
+
+def plain(name: str) -> str:
+    """A column's name without its letter case and stray spaces."""
+    return "_".join(name.split()).casefold()
+
+
+def format_of(path: str) -> str | None:
+    """The format that a file's name announces."""
+    stem, extension = os.path.splitext(path.lower())
+    if extension in _COMPRESSIONS:
+        extension = os.path.splitext(stem)[1]
+    return next((name for name, extensions in _FORMATS.items() if extension in extensions), None)
+
+
+def _is_table(file: str, root: str) -> bool:
+    if any(
+        part.startswith((".", "_")) and "=" not in part for part in file.removeprefix(root).split("/")[1:]
+    ):
+        return False
+    if format_of(file) or os.path.splitext(file)[1] in ("", *_COMPRESSIONS):
+        return True
+    _logger.warning("Leaving out %s, which is not named as a Parquet, CSV or JSON Lines file", file)
+    return False
+
+
+def _partition(path: str) -> tuple[tuple[str, str | None], ...]:
+    folders = [folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder]
+    return tuple(
+        (name, None if value == "__HIVE_DEFAULT_PARTITION__" else urllib.parse.unquote(value))
+        for name, value in folders
+    )
+
+
+def _cut(
+    path: str, size: int, files: FileSystem, partition: tuple[tuple[str, str | None], ...]
+) -> list[Piece]:
+    if not size:
+        raise InputError(f"{path} is empty.")
+    with files.open(path) as file:
+        format = "parquet" if file.read(4) == b"PAR1" else format_of(path) or "csv"
+        whole = Piece(
+            path, format, size, size // (8 if path.endswith(_COMPRESSIONS) else 40), files, partition
+        )
+        if format != "parquet":
+            return [whole]
+        metadata = pq.read_metadata(file)
+    cut: list[Piece] = []
+    first_row = 0
+    for index in range(metadata.num_row_groups):
+        rows = metadata.row_group(index).num_rows
+        if not cut or cut[-1].rows + rows > PIECE_ROWS:
+            cut.append(replace(whole, rows=0, first_row=first_row))
+        cut[-1] = replace(cut[-1], rows=cut[-1].rows + rows, row_groups=(*cut[-1].row_groups, index))
+        first_row += rows
+    return [replace(piece, bytes=size * piece.rows // first_row) for piece in cut if piece.rows]
+
+
+@contextlib.contextmanager
+def _refusing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, duckdb.Error) as error:
+        reason = " ".join(str(error).split("\n\n")[0].split("Possible")[0].split())[:400]
+        raise InputError(f"Cannot read {path}; it may be cut short or damaged. {reason}") from error

@@ -1,0 +1,43 @@
+"""Tables set aside under a key, on disk when they would not all fit in memory."""
+
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Hashable
+
+import pyarrow as pa
+
+
+class Spill:
+    """One nameless temporary file holds them all, so even a killed process leaves nothing behind."""
+
+    def __init__(self, on_disk: bool) -> None:
+        self._file = tempfile.TemporaryFile(prefix="drem-") if on_disk else None  # noqa: SIM115
+        self._parts: dict[Hashable, list] = defaultdict(list)
+        self._size = 0
+
+    def add(self, key: Hashable, table: pa.Table) -> None:
+        if self._file is None:
+            self._parts[key].append(table)
+            return
+        with pa.ipc.new_stream(self._file, table.schema) as writer:
+            writer.write_table(table)
+        self._file.flush()
+        start, self._size = self._size, self._file.tell()
+        self._parts[key].append((start, self._size - start))
+
+    def get(self, key: Hashable) -> pa.Table:
+        """All that was added under the key, in order. Several threads may call this at once."""
+        parts = self._parts[key]
+        if self._file is not None:
+            stored = (os.pread(self._file.fileno(), size, start) for start, size in parts)
+            parts = [pa.ipc.open_stream(buffer).read_all() for buffer in stored]
+        return pa.concat_tables(parts)
+
+    def keys(self) -> list:
+        return sorted(self._parts)  # type: ignore[type-var]
+
+    def close(self) -> None:
+        self._parts.clear()
+        if self._file is not None:
+            self._file.close()
