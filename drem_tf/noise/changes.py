@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
-from drem_tf.noise.model import NoiseModel, TaskNoise
+from drem_tf.noise.model import Z90, NoiseModel, TaskNoise
 
 _FALSE_ALARMS = 0.05  # over all the comparisons of one call
 _LEAST_SHARE = 0.1  # of a variance; smaller changes are not worth acting on, however sure
@@ -30,7 +30,7 @@ def drift(earlier: NoiseModel, later: NoiseModel) -> list[Drift]:
     """Compares the variance and the bias of every task of either model."""
     names = list(later.tasks | earlier.tasks)
     # A change must exceed this many half-widths of its own 90% interval.
-    strictness = stats.norm.isf(_FALSE_ALARMS / (4 * len(names))) / stats.norm.isf(0.05)
+    strictness = -special.ndtri(_FALSE_ALARMS / (4 * len(names))) / Z90
     pairs = [(name, earlier.tasks.get(name), later.tasks.get(name)) for name in names]
     return [Drift(name, old, new, _changes(old, new, strictness)) for name, old, new in pairs]
 
@@ -41,6 +41,8 @@ def _changes(old: TaskNoise | None, new: TaskNoise | None, strictness: float) ->
     changes = []
     if old.source != new.source:
         changes.append(f"The source of the variance changed from {old.source} to {new.source}.")
+    if old.beats_chance and new.beats_chance is False:
+        changes.append("The predictions no longer beat chance.")
     lesser, greater = sorted((old, new), key=lambda task: task.variance)
     chance = strictness * np.hypot(lesser.high - lesser.variance, greater.variance - greater.low)
     if greater.variance - lesser.variance > max(chance, _LEAST_SHARE * lesser.variance):

@@ -18,6 +18,7 @@ from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError, check_version, suggest
 
 FORMAT_VERSION = 1
+Z90 = 1.6448536  # standard errors in half of a 90% interval
 
 Share = Annotated[float, Field(ge=0, le=1)]
 # "assumed" is a cautious value where the feedback tells nothing; "none" is a task taken as noise-free.
@@ -58,6 +59,7 @@ class Segment(Variance):
     """The candidates with one value of a segment column."""
 
     share: Share
+    factor: NonNegativeFloat = 1.0  # multiplies the variance of these candidates' buckets
 
 
 class TaskNoise(Variance):
@@ -66,12 +68,15 @@ class TaskNoise(Variance):
     source: Source
     kind: Kind = "probability"
     notes: tuple[str, ...] = ()
+    mean: float = 0.0  # of the raw predictions
     spread: NonNegativeFloat = 0.0  # variance of the logits within requests, noise included
     reliability: Share = 1.0
     flip_share: Share = 0.0  # of pairs within requests, that the noise has put in the wrong order
     feedback_rows: NonNegativeInt = 0
     positives: NonNegativeInt = 0
     bias: Estimate | None = None  # as in a bucket, over all the feedback rows
+    pair_accuracy: Estimate | None = None  # share of shown pairs that are ordered as the feedback is
+    beats_chance: bool | None = None  # None where the feedback cannot tell
     edges: tuple[float, ...] = ()  # bucket b holds the logits with edges[b - 1] <= logit < edges[b]
     buckets: tuple[Bucket, ...]
     segments: dict[str, dict[str, Segment]] = Field(default_factory=dict)  # by column, then value
@@ -90,8 +95,8 @@ class TaskNoise(Variance):
         buckets = np.searchsorted(np.array(self.edges, np.float32), logits, side="right")
         variances = np.where(np.isnan(logits), np.float32(self.variance), table[buckets])
         for column, segments in self.segments.items():
-            if self.variance and column in requests.table.column_names:
-                factors = np.array([s.variance / self.variance for s in segments.values()] + [1], np.float32)
+            if column in requests.table.column_names:
+                factors = np.array([s.factor for s in segments.values()] + [1], np.float32)
                 found = pc.index_in(requests.text(column), value_set=pa.array(list(segments), pa.string()))
                 variances *= factors[found.fill_null(len(segments)).to_numpy()]
         if self.variance_column and self.variance_column in requests.table.column_names:

@@ -1,0 +1,121 @@
+"""Predictions against feedback: exact sums on a fine grid of logits, pooled later into buckets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from drem_tf.noise.links import Link
+from drem_tf.noise.model import Z90, Estimate
+
+# The grid is even in asinh(logit), which suits probabilities and raw scores alike without seeing the data.
+_STEPS = 128
+BINS = 32 * _STEPS
+SUMS = 8
+_ROWS, _POSITIVES, _NOT_BINARY, _WEIGHT, _WEIGHT_SQUARED, _LOGIT, _LABEL, _LABEL_SQUARED = range(SUMS)
+
+
+def _bins(logits: np.ndarray) -> np.ndarray:
+    return np.clip(np.floor(np.arcsinh(logits) * _STEPS) + BINS // 2, 0, BINS - 1).astype(np.intp)
+
+
+def tally(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[SUMS, BINS] sums over one task's rows, which add up across batches."""
+    known = ~np.isnan(logits + labels)
+    if not known.all():
+        logits, labels, weights = logits[known], labels[known], weights[known]
+    bins = _bins(logits)
+    # Most feedback is 0 and adds nothing.
+    some = np.flatnonzero(labels)
+    values, weighted = labels[some], labels[some] * weights[some]
+    sums = np.empty((SUMS, BINS))
+    for row, term in (
+        (_ROWS, None),
+        (_WEIGHT, weights),
+        (_WEIGHT_SQUARED, weights**2),
+        (_LOGIT, weights * logits),
+    ):
+        sums[row] = np.bincount(bins, term, BINS)
+    bins = bins[some]
+    sums[_POSITIVES] = np.bincount(bins, values > 0, BINS)
+    sums[_NOT_BINARY] = np.bincount(bins, (values < 0) | (values > 1), BINS)
+    sums[_LABEL] = np.bincount(bins, weighted, BINS)
+    sums[_LABEL_SQUARED] = np.bincount(bins, weighted * values, BINS)
+    return sums
+
+
+def is_binary(sums: np.ndarray) -> bool:
+    return not sums[_NOT_BINARY].any()
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """One task's feedback over a run of the grid's bins."""
+
+    sums: np.ndarray
+    link: Link
+
+    @property
+    def rows(self) -> int:
+        return int(self.sums[_ROWS].sum())
+
+    @property
+    def positives(self) -> int:
+        return int(self.sums[_POSITIVES].sum())
+
+    def quantiles(self, shares: np.ndarray, candidates: np.ndarray | None = None) -> np.ndarray:
+        """Distinct grid lines that cut the feedback rows at `shares`, leaving no part empty.
+
+        The logits of `candidates` count as much again, since what was shown may be a far tail of them.
+        """
+        mass = self.sums[_ROWS] / max(self.rows, 1)
+        if candidates is not None:
+            mass = mass + np.bincount(_bins(candidates), minlength=BINS) / max(len(candidates), 1)
+        # Rounding keeps a tie at a cut from falling either way by the order of the sums.
+        total = np.round(np.cumsum(mass) / max(mass.sum(), 1), 9)
+        lines = np.unique(np.searchsorted(total, shares))
+        lines = lines[total[np.minimum(lines, BINS - 1)] < 1] if mass.any() else lines[:0]
+        return np.sinh((lines + 1 - BINS // 2) / _STEPS)
+
+    def split(self, edges: np.ndarray) -> list["Calibration"]:
+        """The buckets between `edges`, which are grid lines."""
+        lines = np.round(np.arcsinh(edges) * _STEPS).astype(np.intp) + BINS // 2
+        return [Calibration(part, self.link) for part in np.split(self.sums, lines, axis=1)]
+
+    @property
+    def prediction(self) -> float | None:
+        weights, logits = self.sums[[_WEIGHT, _LOGIT]][:, self.sums[_ROWS] > 0]
+        return float(np.average(self.link.mean(logits / weights), weights=weights)) if self.rows else None
+
+    @property
+    def observed(self) -> Estimate | None:
+        if not self.rows:
+            return None
+        weight, squares, labels, squared = self.sums[[_WEIGHT, _WEIGHT_SQUARED, _LABEL, _LABEL_SQUARED]].sum(
+            1
+        )
+        mean, slack = labels / weight, Z90**2 * squares / weight**2
+        if self.link is Link.LOGISTIC:  # Wilson's interval, which holds with no positives too
+            mean = np.clip(mean, 0, 1)
+            middle = (mean + slack / 2) / (1 + slack)
+            reach = np.sqrt(slack * mean * (1 - mean) + slack**2 / 4) / (1 + slack)
+        else:
+            middle, reach = mean, np.sqrt(slack * max(squared / weight - mean**2, 0))
+        least = -np.inf if self.link is Link.IDENTITY else 0
+        return Estimate(value=mean, low=np.clip(middle - reach, least, mean), high=max(middle + reach, mean))
+
+    @property
+    def bias(self) -> Estimate | None:
+        """None where there is no feedback, or none but zeros or ones, whose logit is infinite."""
+        seen = self.observed
+        limits = {Link.LOGISTIC: (0, 1), Link.LOG: (0,), Link.IDENTITY: ()}[self.link]
+        if seen is None or seen.value in limits:
+            return None
+        predicted, *observed = self.link.logit(np.array([self.prediction, seen.value, seen.high, seen.low]))
+        value, low, high = predicted - np.array(observed)
+        return Estimate(value=value, low=low, high=high)
+
+    def blur(self) -> tuple[float, float]:
+        """`Link.blur` at this task's rates of feedback."""
+        parts = [part.sums.sum(axis=1) for part in self.split(self.quantiles(np.arange(1, 10) / 10))]
+        labels, weights = np.transpose(parts)[[_LABEL, _WEIGHT]]
+        return self.link.blur(np.clip(labels / weights, 0, 1), weights)

@@ -1,0 +1,81 @@
+"""Variances that need no feedback: a column from the user, or the disagreement of upstream replicas."""
+
+import numpy as np
+
+from drem_tf.noise.evidence import Evidence, Profile, bounded
+from drem_tf.noise.model import Z90, Source, Variance
+from drem_tf.noise.sample import Sample, unpack
+
+_PRIOR_ROWS = 30  # a bucket or segment with this many rows is drawn half way to the task's mean
+_MOST_CORRELATION = 0.999  # keeps the matrix positive definite, so that it has a Cholesky factor
+
+
+def from_column(evidence: Evidence) -> Profile | None:
+    """None if the column has no value to go by."""
+    values = evidence.candidates.rows[f"variance:{evidence.name}"].to_numpy()
+    known = np.isfinite(values) & (values >= 0)
+    if not known.any():
+        return None
+    note = (
+        f"{1 - known.mean():.1%} of rows have no value in the variance column, and take their bucket's mean."
+    )
+    return _averages("column", evidence.candidates, values, known, () if known.all() else (note,))
+
+
+def from_replicas(evidence: Evidence) -> Profile | None:
+    """None if no request has two items that every replica scored."""
+    errors, freedom = _disagreement(evidence.candidates, evidence.name, evidence.index)
+    if not freedom.any():
+        return None
+    values = errors.var(axis=1, ddof=1) / np.where(freedom > 0, freedom, 1)
+    note = "Replicas show only the noise in which they differ. An error that all of them make is not counted."
+    # An item's own noise also decides its bucket, so with few replicas the outer buckets would look noisier
+    # than they are. The replicas' mean is unrelated to their spread, so rows are bucketed by that instead.
+    others = unpack(evidence.candidates.rows[f"replicas:{evidence.name}"])
+    consensus = np.nanmean(np.column_stack([evidence.logits, others]), axis=1)
+    profile = _averages("replicas", evidence.candidates, values, freedom, (note,))
+    return Profile(profile.source, profile.over, profile.notes, logits=consensus)
+
+
+def correlations(candidates: Sample, tasks: dict[str, int]) -> dict[str, dict[str, float]]:
+    """The correlation of the noise between `tasks`, whose replicas come from the same models in one order."""
+    if len(tasks) < 2:
+        return {}
+    errors = [_disagreement(candidates, name, index)[0] for name, index in tasks.items()]
+    shared = min(error.shape[1] for error in errors)
+    contrasts = np.stack([(e[:, 1:shared] - e[:, :1]).ravel() for e in errors])
+    products = contrasts @ contrasts.T
+    scales = np.sqrt(np.maximum(np.diag(products), 1e-30))
+    matrix = _MOST_CORRELATION * products / np.outer(scales, scales)
+    return {a: {b: float(matrix[i, j]) for j, b in enumerate(tasks) if b != a} for i, a in enumerate(tasks)}
+
+
+def _disagreement(sample: Sample, name: str, index: int) -> tuple[np.ndarray, np.ndarray]:
+    """[M, replicas] logits less their group's mean, and [M] the share of the noise that this leaves.
+
+    Both are 0 on rows that some replica did not score.
+    """
+    logits = np.column_stack([sample.logits[:, index], unpack(sample.rows[f"replicas:{name}"])])
+    known = np.isfinite(logits).all(axis=1, keepdims=True)
+    values = np.where(known, logits, 0).astype(np.float64)
+    counts = np.maximum(sample.totals(known.astype(np.float64)), 1)[sample.owners]
+    return known * (values - sample.totals(values)[sample.owners] / counts), (known * (1 - 1 / counts))[:, 0]
+
+
+def _averages(
+    source: Source, sample: Sample, values: np.ndarray, weights: np.ndarray, notes: tuple[str, ...]
+) -> Profile:
+    values = np.where(weights > 0, values, 0).astype(np.float64)
+    overall = np.average(values, weights=weights)
+
+    def over(mask: np.ndarray) -> Variance:
+        chosen = weights * mask
+        total = chosen.sum() + _PRIOR_ROWS
+        mean = (chosen @ values + _PRIOR_ROWS * overall) / total
+        # Rows of a group share its mean, so errors are summed by group before they are squared.
+        squares = np.square(sample.totals(chosen * (values - mean))).sum()
+        unseen = _PRIOR_ROWS**2 * values.var() / (chosen.sum() + 1) if not mask.all() else 0
+        reach = Z90 * np.sqrt(squares + unseen) / (total if not mask.all() else chosen.sum())
+        return bounded(mean, mean - reach, mean + reach)
+
+    return Profile(source, over, notes)

@@ -1,0 +1,82 @@
+"""What an estimator is given about one task, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drem_tf.noise.calibration import Calibration
+from drem_tf.noise.model import Source, Variance
+from drem_tf.noise.sample import Sample
+
+MAX_SEGMENTS = 12  # values of one column; rarer ones take their bucket's variance
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """One task's part of the statistics. The samples hold only rows that have its prediction."""
+
+    name: str
+    index: int
+    candidates: Sample
+    feedback: Sample
+    calibration: Calibration
+    segment_columns: tuple[str, ...]
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        """[M] of the candidates."""
+        return self.candidates.logits[:, self.index]
+
+    @cached_property
+    def spread(self) -> float:
+        """The variance of the logits within requests."""
+        spread = self.candidates.covariance(self.logits[:, None].astype(np.float64)).item()
+        return spread if spread > 1e-12 else 0.0
+
+    @cached_property
+    def segments(self) -> list[tuple[str, str]]:
+        """The commonest values of each segment column, as (column, value)."""
+        segments = []
+        for column in self.segment_columns:
+            counts = pa.Table.from_batches(
+                [pa.RecordBatch.from_struct_array(pc.value_counts(self.candidates.rows[f"segment:{column}"]))]
+            )
+            common = counts.sort_by([("counts", "descending"), ("values", "ascending")])[:MAX_SEGMENTS]
+            segments += [(column, value) for value in common["values"].to_pylist()]
+        return segments
+
+    def membership(self, sample: Sample) -> np.ndarray:
+        """[M, S] whether each of the sample's rows is in each segment."""
+        inside = np.empty((sample.rows.num_rows, len(self.segments)), bool)
+        for s, (column, value) in enumerate(self.segments):
+            inside[:, s] = pc.equal(sample.rows[f"segment:{column}"], value).to_numpy()
+        return inside
+
+
+@dataclass(frozen=True)
+class Profile:
+    """An estimator's answer."""
+
+    source: Source
+    over: Callable[[np.ndarray], Variance]  # the mean variance of the candidates that a boolean mask picks
+    notes: tuple[str, ...] = ()
+    edges: np.ndarray | None = None  # where the estimator has buckets of its own
+    logits: np.ndarray | None = None  # by which to bucket the candidates, if not by the task's own
+
+    @classmethod
+    def constant(cls, source: Source, variance: Variance, *notes: str) -> "Profile":
+        return cls(source, lambda _: variance, notes)
+
+
+def exactly(variance: float) -> Variance:
+    return Variance(variance=variance, low=variance, high=variance)
+
+
+def bounded(variance: float, low: float, high: float, most: float = np.inf) -> Variance:
+    """A variance from 0 to `most`, in an interval that holds it."""
+    variance, low, high = np.clip([variance, low, high], 0, most)
+    return Variance(variance=variance, low=min(low, variance), high=max(high, variance))

@@ -1,0 +1,114 @@
+"""The default estimator. Noise shows as feedback that follows a prediction's gaps less than one for one."""
+
+import numpy as np
+
+from drem_tf.noise.evidence import Evidence, Profile, bounded
+from drem_tf.noise.model import Z90, Variance
+from drem_tf.noise.pairs import Likelihood, Pairs
+from drem_tf.noise.shrinkage import SHARE_DOUBT, USUAL_SHARE, Posterior
+from drem_tf.noise.stein import Design
+
+LEAST_GROUPS = 20
+_MOST_SHARE = 0.98  # of the spread; a reliability of exactly 0 would leave no order to learn
+_FREE_SCALE = 1.0  # likely size, in logits, of the effect of a position or of a segment's bias
+_ROUNDS = 3
+
+
+def estimate(tasks: list[tuple[Evidence, Pairs]]) -> dict[str, Profile]:
+    """All tasks at once, as they pool what they show of whether noise is correlated between tasks."""
+    fits = {evidence.name: _Fit(evidence, pairs) for evidence, pairs in tasks if pairs.groups >= LEAST_GROUPS}
+    support = np.zeros(1)
+    for remaining in reversed(range(_ROUNDS)):
+        support = sum((fit.posterior.covariance_support for fit in fits.values()), np.zeros(1))
+        for fit in fits.values() if remaining else ():
+            fit.refine(support)
+    return {e.name: fits[e.name].profile(support) if e.name in fits else _assumed(e, p) for e, p in tasks}
+
+
+def _assumed(evidence: Evidence, pairs: Pairs) -> Profile:
+    variance = bounded(USUAL_SHARE * evidence.spread, 0, _MOST_SHARE * evidence.spread)
+    note = (
+        f"Feedback tells shown items apart in only {pairs.groups} requests, too few to measure the noise. "
+        f"It is assumed to be {USUAL_SHARE:.0%} of the predictions' variance within requests."
+    )
+    return Profile.constant("assumed", variance, note)
+
+
+class _Fit:
+    def __init__(self, evidence: Evidence, pairs: Pairs) -> None:
+        self._spread = evidence.spread
+        self._design = design = Design(evidence)
+        self._flattening, self._lift = evidence.calibration.blur()
+        regressors = design.regressors()
+        features, total = len(design.covariance), regressors.shape[1]
+        segment_levels = np.arange(features)[design.level_columns][len(design.knots) :]
+        self._free = np.eye(total)[:, [*segment_levels, *range(features, total)]]
+        scales = np.full(total, _FREE_SCALE)
+        scales[:features] = 0.3 / np.sqrt(np.maximum(np.diag(design.covariance), 1e-12))
+        scales[0] *= 30
+        self._likelihood: Likelihood = pairs.likelihood(regressors, scales)
+        self.posterior = self._infer(np.zeros(len(design.shares)))
+
+    def _infer(self, doubts: np.ndarray) -> Posterior:
+        """`doubts` are, by level, the variance of the true logit that is left given the predictions."""
+        design = self._design
+        slope = 1 / (1 + self._flattening * (design.shares @ doubts))
+        offset = np.zeros(len(self._free))
+        offset[0], offset[design.level_columns] = slope, self._lift * doubts
+        noise = np.pad(design.noise_slopes, [(0, len(offset) - len(design.covariance)), (0, 0)])
+        likelihood = self._likelihood.of(offset, np.hstack([-slope * noise, self._free]))
+        return Posterior(design, likelihood, np.full(self._free.shape[1], _FREE_SCALE))
+
+    def refine(self, support: np.ndarray) -> None:
+        """Feedback follows a curve, so doubt about the true logit bends it. Corrects for the doubt so far."""
+        design = self._design
+        parameters = self.posterior.mean(support)[: design.noise_slopes.shape[1]]
+        slopes = design.noise_slopes @ parameters
+        variances = np.maximum(parameters[: len(design.knots)], 0)
+        mean = design.shares @ parameters[: len(design.shares)]
+        explained = slopes @ design.covariance @ slopes
+        doubts = np.zeros(len(design.shares))
+        if 0 < explained < mean:
+            signal = (mean - explained) * mean / explained
+            doubts[: len(variances)] = variances * signal / (variances + signal)
+        self.posterior = self._infer(doubts)
+
+    def profile(self, support: np.ndarray) -> Profile:
+        design, most = self._design, _MOST_SHARE * self._spread
+        draws = self.posterior.draws(support)[:, : len(design.shares)]
+        means = draws @ design.shares
+        possible = (means >= 0) & (means <= most)
+        if possible.mean() < 0.02:
+            return self._beyond_bounds(means)
+
+        def over(mask: np.ndarray) -> Variance:
+            values = draws @ design.levels[mask].mean(axis=0, dtype=np.float64)
+            # Draws out of bounds cannot be the answer, but they show that the bound itself can.
+            (low, high), (least, middle, highest) = (
+                np.quantile(values, [0.05, 0.95]),
+                np.quantile(values[possible], [0.05, 0.5, 0.95]),
+            )
+            return bounded(middle, min(low, least), max(high, highest), most if mask.all() else np.inf)
+
+        notes = []
+        if Z90 * means.std() > SHARE_DOUBT / 2 * self._spread:
+            notes.append("Feedback is thin, so the interval is wide and the estimate leans on a usual value.")
+        if np.median(means) > 0.8 * self._spread:
+            notes.append(_MOSTLY_NOISE)
+        return Profile("pair_slope", over, tuple(notes))
+
+    def _beyond_bounds(self, means: np.ndarray) -> Profile:
+        most, reach = _MOST_SHARE * self._spread, Z90 * means.std()
+        if np.median(means) > 0:
+            return Profile.constant("pair_slope", bounded(most, most - reach, most), _MOSTLY_NOISE)
+        note = (
+            "Feedback follows the predictions' gaps more than one for one, so the upstream model is "
+            "underconfident, or position bias is unaccounted for. That hides any noise: the variance is set to 0."
+        )
+        return Profile.constant("pair_slope", bounded(0, 0, reach), note)
+
+
+_MOSTLY_NOISE = (
+    "Nearly all of the predictions' variance within requests counts as noise. A raw score on too wide a scale, "
+    "or an overconfident model, looks the same."
+)

@@ -1,0 +1,89 @@
+"""Which of two items of one request gets the feedback: the regression behind the pair-slope estimator."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from drem_tf.noise.evidence import Evidence
+from drem_tf.noise.links import Link
+from drem_tf.noise.model import Z90, Estimate
+
+_NEWTON_STEPS = 12
+_MOST_WEIGHT = 10  # times the median inverse propensity
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The log-likelihood of coefficients b near their best fit: pull . b - b . curvature . b / 2."""
+
+    curvature: np.ndarray
+    pull: np.ndarray
+
+    def of(self, offset: np.ndarray, matrix: np.ndarray) -> "Likelihood":
+        """The same likelihood as a function of x, where b = offset + matrix . x."""
+        return Likelihood(
+            matrix.T @ self.curvature @ matrix, matrix.T @ (self.pull - self.curvature @ offset)
+        )
+
+
+class Pairs:
+    """The pairs of shown items whose feedback on one task says something about their order."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        sample, self._link = evidence.feedback, evidence.calibration.link
+        labels, logits = sample.labels[:, evidence.index], sample.logits[:, evidence.index]
+        if self._link is not Link.IDENTITY:
+            labels = np.clip(labels, 0, 1 if self._link is Link.LOGISTIC else None)
+        first, second = sample.pairs()
+        weights, outcomes = self._link.contest(labels[first], labels[second])
+        kept = np.flatnonzero(weights)
+        self._first, self._second, self._outcomes = first[kept], second[kept], outcomes[kept]
+        self._groups = sample.owners[self._first]
+        self.groups = int(np.count_nonzero(np.bincount(self._groups)))
+        inverse = sample.rows["weight"].to_numpy()
+        inverse = np.minimum(inverse / np.median(inverse), _MOST_WEIGHT) if self.groups else inverse
+        # An item of a group of n is in n - 1 pairs. Dividing by n (Mantel and Haenszel) evens that out.
+        evened = 2 / sample.sizes[self._groups] * inverse[self._first] * inverse[self._second]
+        self._weights = (weights[kept] * evened).astype(np.float32)
+        self._evened = evened
+        self._agreement = np.sign(self._gaps(labels)), np.sign(self._gaps(logits))
+
+    def _gaps(self, values: np.ndarray) -> np.ndarray:
+        return values.take(self._first, axis=0) - values.take(self._second, axis=0)
+
+    def accuracy(self) -> Estimate | None:
+        """How often the item with more feedback has the higher prediction. Ties count a half."""
+        feedback, predicted = self._agreement
+        weights = self._evened * np.abs(feedback)
+        if not weights.any():
+            return None
+        right = (1 + feedback * predicted) / 2
+        mean = np.average(right, weights=weights)
+        errors = np.bincount(self._groups, weights * (right - mean)) / weights.sum()
+        # The second term keeps a few lucky groups from giving an interval of no width.
+        reach = Z90 * np.sqrt(errors @ errors + 1 / self.groups**2)
+        return Estimate(value=mean, low=max(mean - reach, 0), high=min(mean + reach, 1))
+
+    def likelihood(self, features: np.ndarray, scales: np.ndarray) -> Likelihood:
+        """Regresses the outcomes on the gaps in [M, P] features, of which the first is the task's logit.
+
+        `scales` are the coefficients' likely sizes. They steady the search, and are not part of the result.
+        """
+        gaps = self._gaps(features)
+        ridge = np.diag(scales**-2.0)
+        fit = np.zeros(len(scales))
+        for _ in range(_NEWTON_STEPS):
+            expected, slopes = self._link.expected(gaps @ fit.astype(np.float32))
+            residuals = self._weights * (self._outcomes - expected)
+            rooted = gaps * np.sqrt(self._weights * slopes)[:, None]
+            curvature, gradient = (rooted.T @ rooted).astype(np.float64), residuals @ gaps
+            # Pairs that share a request are not independent, and amounts vary more than coin flips do. The
+            # scatter of whole groups says by how much.
+            scatter = np.square(np.bincount(self._groups, residuals * gaps[:, 0])).sum()
+            dispersion = (scatter + 1e-12) / (curvature[0, 0] + 1e-12) * (1 + 10 / self.groups)
+            found = Likelihood(curvature / dispersion, (gradient + curvature @ fit) / dispersion)
+            step = np.linalg.solve(found.curvature + ridge, found.pull) - fit
+            if step @ found.curvature @ step < 0.002 * self.groups:
+                break
+            fit += step
+        return found

@@ -1,0 +1,70 @@
+"""The DrEM paper's estimator (its Eq. 12), with guards of our own. It measures miscalibration, not noise."""
+
+import numpy as np
+from scipy import special
+
+from drem_tf.noise.calibration import Calibration
+from drem_tf.noise.evidence import Evidence, Profile, bounded, exactly
+from drem_tf.noise.model import Variance
+
+_BUCKETS = 20
+_LEAST_OUTCOMES = 50  # positives, and negatives, in a bucket
+_LEAST_PROBIT = 0.1  # of the observed rate; the formula divides by it
+_MOST_VARIANCE = 4.0
+
+
+def equation_12(prediction: np.ndarray | float, observed: np.ndarray | float) -> np.ndarray:
+    return 8 / np.pi * ((special.ndtri(prediction) / special.ndtri(observed)) ** 2 - 1)
+
+
+def estimate(evidence: Evidence) -> Profile:
+    edges = _edges(evidence.calibration)
+    raw = np.array([_bucket(part) for part in evidence.calibration.split(edges)])
+    valid = ~np.isnan(raw[:, 0])
+    if not valid.any():
+        note = "The probit formula is undefined in every bucket, so the task is taken as noise-free."
+        return Profile.constant("none", exactly(0), note)
+    table = np.clip(raw, 0, _MOST_VARIANCE)
+    table[~valid] = np.median(table[valid, 0]), 0, _MOST_VARIANCE
+    buckets = np.searchsorted(edges, evidence.logits, side="right")
+
+    def over(mask: np.ndarray) -> Variance:
+        shares = np.bincount(buckets[mask], minlength=len(table)) / mask.sum()
+        mean = shares @ table[:, 0]
+        below, above = np.linalg.norm(shares[:, None] * (table[:, 1:] - table[:, :1]), axis=0)
+        return bounded(mean, mean - below, mean + above)
+
+    note = (
+        f"Of {len(raw)} buckets, the probit formula was negative in {np.sum(raw[:, 0] < 0)} (set to 0), above "
+        f"{_MOST_VARIANCE:g} in {np.sum(raw[:, 0] > _MOST_VARIANCE)} (capped), and undefined in "
+        f"{np.sum(~valid)} (set to the median of the rest)."
+    )
+    return Profile("probit", over, (note,), edges)
+
+
+def _enough(rows: int, positives: int) -> bool:
+    return min(positives, rows - positives) >= _LEAST_OUTCOMES
+
+
+def _edges(calibration: Calibration) -> np.ndarray:
+    """Buckets of equal counts, merged upwards until each has enough of both outcomes."""
+    edges = calibration.quantiles(np.arange(1, _BUCKETS) / _BUCKETS)
+    kept, rows, positives = [], 0, 0
+    for edge, part in zip([*edges, np.inf], calibration.split(edges), strict=True):
+        rows, positives = rows + part.rows, positives + part.positives
+        if _enough(rows, positives):
+            kept.append(edge)
+            rows = positives = 0
+    return np.array(kept[:-1])
+
+
+def _bucket(part: Calibration) -> tuple[float, float, float]:
+    """The formula's value and interval; NaN where it is undefined."""
+    prediction, seen = part.prediction, part.observed
+    if prediction is None or seen is None or not 0 < seen.value < 1:
+        return np.nan, np.nan, np.nan
+    if abs(special.ndtri(seen.value)) < _LEAST_PROBIT or (prediction - 0.5) * (seen.value - 0.5) < 0:
+        return np.nan, np.nan, np.nan
+    with np.errstate(divide="ignore"):
+        value, *ends = equation_12(prediction, np.array([seen.value, seen.low, seen.high]))
+    return value, min(ends), np.inf if seen.low <= 0.5 <= seen.high else max(ends)
