@@ -16,10 +16,31 @@ METHODS: Catalog = {
     "drem_s": ("drem_tf.methods.drem:Drem", {"consistency_weight": 0.0}),
     "drem_f": ("drem_tf.methods.drem:Drem", {"max_flip": 0.0}),
     "drem_plus": ("drem_tf.methods.drem_plus:DremPlus", {}),
+    "uame": ("drem_tf.methods.uame:Uame", {}),
+    "uame_no_regulariser": ("drem_tf.methods.uame:Uame", {"regulariser_weight": 0.0}),
+    "uame_no_conflict": ("drem_tf.methods.uame:Uame", {"conflict_weight": 0.0}),
+    "uame_no_weights": ("drem_tf.methods.uame:Uame", {"adaptive": False}),
+    "uame_drem": ("drem_tf.methods.uame:Uame", {"max_flip": 0.4, "consistency_weight": 0.3}),
+    "ssm": ("drem_tf.methods.softmax:Ssm", {}),
+    "psl": ("drem_tf.methods.softmax:Psl", {}),
+    "gauss_aug": ("drem_tf.methods.gauss_aug:GaussAug", {}),
+    "lspr": ("drem_tf.methods.lspr:Lspr", {}),
+    "rank_dist": ("drem_tf.methods.uncertainty_rivals:RankDist", {}),
+    "eb_rank": ("drem_tf.methods.uncertainty_rivals:EbRank", {}),
+    "loss_weighted": ("drem_tf.methods.uncertainty_rivals:LossWeighted", {}),
+    "urem": ("drem_tf.methods.urem:Urem", {}),
 }
 
 BACKBONES: Catalog = {
     "mlp": ("drem_tf.models.mlp:Mlp", {}),
+    "emer": ("drem_tf.models.emer:Emer", {}),
+    "easq": ("drem_tf.models.easq:Easq", {}),
+    "sum": ("drem_tf.models.formulas:SumOfLogits", {}),
+    "sum_tuned": ("drem_tf.models.formulas:SumOfLogits", {"tuned": True}),
+    "product": ("drem_tf.models.formulas:Product", {}),
+    "product_tuned": ("drem_tf.models.formulas:Product", {"tuned": True}),
+    "borda": ("drem_tf.models.formulas:Borda", {}),
+    "rrf": ("drem_tf.models.formulas:ReciprocalRankFusion", {}),
 }
 
 
@@ -29,7 +50,18 @@ def create(catalog: Catalog, name: str, /, **options: Any) -> Any:
         raise InputError(f"{name!r} is unknown. {suggest(name, catalog)}")
     path, preset = catalog[name]
     factory = pkgutil.resolve_name(path)
-    known = inspect.signature(factory).parameters
-    for option in options.keys() - known.keys():
+    known = _options(factory)
+    for option in options.keys() - known:
         raise InputError(f"{name!r} has no option {option!r}. {suggest(option, known)}")
-    return factory(**{**preset, **options})
+    try:
+        return factory(**{**preset, **options})
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Cannot make {name!r}: {error}") from error
+
+
+def _options(factory: type) -> list[str]:
+    """A constructor's arguments, with those that it passes on to its base class."""
+    parameters = inspect.signature(factory.__init__).parameters.values()  # type: ignore[misc]
+    passes_on = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    own = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "self"]
+    return own + (_options(factory.__mro__[1]) if passes_on else [])

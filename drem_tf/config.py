@@ -42,7 +42,7 @@ class Data(_Section):
     questionnaire: str | None = None
     split: str | None = None
     time: str | None = None
-    decimal: Literal[".", ","] = "."
+    decimal: Literal[".", ","] | None = None
     time_format: str | None = None
 
 

@@ -10,7 +10,7 @@ from drem_tf import ops
 
 Tensors = dict[str, tf.Tensor]
 # Runs the model on V views of a batch, stacked: logits [V * B, N, K] -> {"scores": [V * B, N], ...}.
-Score = Callable[[tf.Tensor], Tensors]
+Score = Callable[..., Tensors]
 
 
 class Lists(NamedTuple):
@@ -45,6 +45,12 @@ class Method(abc.ABC):
 
     # Asks the backbone for a weighted sum of logits plus a network that starts at zero.
     anchored: ClassVar[bool] = False
+    # Reaches inside one of our neural backbones, so it cannot train a formula or a user's own scorer.
+    needs_network: ClassVar[bool] = False
+
+    def heads(self, tasks: int) -> dict[str, int]:
+        """The name and width of each output that the network must give beside the scores."""
+        return {}
 
     def prepare(self, lists: Lists) -> Tensors:
         """Terms that depend on data and noise alone, request axis first, which a trainer may cache."""
@@ -53,6 +59,10 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
         """[B] the objective. `seed` is an int32 [2] stateless seed."""
+
+    def rank(self, outputs: Tensors, mask: tf.Tensor) -> tf.Tensor:
+        """[B, N] the scores to serve."""
+        return outputs["scores"]
 
 
 def score_views(score: Score, *views: tf.Tensor) -> list[tf.Tensor]:

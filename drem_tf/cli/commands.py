@@ -1,0 +1,103 @@
+"""One function per command. Each returns its exit status, or None for 0."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from drem_tf.config import Config
+from drem_tf.errors import InputError
+
+if TYPE_CHECKING:
+    from drem_tf.jobs.outcome import Outcome
+
+REFUSED = 3
+
+
+def init(args: Namespace, console: Console) -> None:
+    from drem_tf.data.draft import draft
+
+    console.out(draft(args.data).rstrip())
+
+
+def fit(args: Namespace, console: Console) -> None:
+    data, config = _training_input(args)
+    from drem_tf.jobs.fit import fit
+
+    if outcome := fit(data, config, args.out):
+        _show(outcome, console)
+
+
+def run(args: Namespace, console: Console) -> int:
+    data, config = _training_input(args)
+    from tfx_pipeline import runner
+
+    outcome = runner.run(data, config, args.out, args.beam_args)
+    _show(outcome, console)
+    return 0 if outcome.accepted else REFUSED
+
+
+def noise(args: Namespace, console: Console) -> None:
+    config = Config.load(args.config)
+    out, page = Path(args.out), Path(args.out).with_suffix(".html")
+    if out.suffix != ".json":
+        raise InputError(f"--out must name a .json file, not {out}.")
+    from beam import jobs
+    from drem_tf.noise import NoiseModel
+    from drem_tf.report import render_noise, terminal
+
+    earlier = NoiseModel.load(args.earlier) if args.earlier else None
+    out.parent.mkdir(parents=True, exist_ok=True)
+    model = jobs.noise(args.data, config, args.beam_args)
+    model.save(out)
+    page.write_text(render_noise(model, earlier), encoding="utf-8")
+    console.print(terminal.noise_summary(model))
+    console.out(f"\nNoise file  {out}\nReport      {page}")
+
+
+def score(args: Namespace, console: Console) -> None:
+    from drem_tf.jobs.score import score
+
+    score(args.model, args.data, args.out, explain=args.explain)
+    console.out(f"Scores  {args.out}")
+
+
+def _training_input(args: Namespace) -> tuple[str, Config]:
+    """The table's path and its config, with the command line's choices on top."""
+    if args.data and not args.config:
+        raise InputError(f"--data needs --config. To draft one: drem init --data {args.data} > config.toml")
+    config = Config.load(args.config) if args.config else None
+    if "://" not in args.out:
+        os.makedirs(args.out, exist_ok=True)
+    data = args.data
+    if data is None or config is None:
+        data, simulated = _simulated_logs(args.out)
+        config = config or simulated
+    for section, setting in ("model", "method"), ("model", "backbone"), ("training", "seed"):
+        value = getattr(args, setting, None)
+        if value is not None and value != getattr(getattr(config, section), setting):
+            # The config's options were meant for the method or backbone that is being replaced.
+            options = {f"{setting}_options": {}} if section == "model" else {}
+            config = config.replace(**{section: {setting: value, **options}})
+    return data, config
+
+
+def _simulated_logs(out: str) -> tuple[str, Config]:
+    from pyarrow import parquet
+
+    from drem_tf.data.simulator import simulate
+
+    simulation, path = simulate(), os.path.join(out, "simulated.parquet")
+    if not os.path.exists(path):  # Left alone, so that a second run finds its steps cached.
+        parquet.write_table(simulation.table, f"{path}.partial")
+        os.replace(f"{path}.partial", path)
+    return path, simulation.config
+
+
+def _show(outcome: "Outcome", console: Console) -> None:
+    from drem_tf.report import terminal
+
+    console.print(terminal.summary(outcome.results))
+    console.out(f"\nModel   {outcome.model or 'not pushed'}\nReport  {outcome.report}")

@@ -1,0 +1,1 @@
+"""Whole jobs that run in one process: what the commands and the Python API call."""

@@ -1,0 +1,44 @@
+"""What `fit` and `run` leave in their folder, and what they return."""
+
+import json
+import os
+import uuid
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import tensorflow as tf
+
+from drem_tf import report
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: dict[str, Any]  # metrics.json
+    model: str | None  # the SavedModel's folder; None if the gate kept it from being pushed
+    report: str  # the path of report.html
+
+    @property
+    def accepted(self) -> bool:
+        return self.results["verdict"]["accepted"]
+
+
+def write_results(out: str | os.PathLike[str], results: dict[str, Any]) -> str:
+    """Writes metrics.json and report.html, and returns the report's path.
+
+    It also puts the model server's settings in deploy/, where it leaves the user's own edits alone.
+    """
+    tf.io.gfile.makedirs(os.path.join(out, "deploy"))
+    for template in (resources.files("drem_tf.serving") / "templates").iterdir():
+        if not tf.io.gfile.exists(path := os.path.join(out, "deploy", template.name)):
+            _write(path, template.read_text())
+    _write(os.path.join(out, "metrics.json"), json.dumps(results, indent=1, allow_nan=False))
+    _write(path := os.path.join(out, "report.html"), report.render(results))
+    return path
+
+
+def _write(path: str, text: str) -> None:
+    partial = f"{path}.{uuid.uuid4().hex}.partial"
+    with tf.io.gfile.GFile(partial, "w") as file:
+        file.write(text)
+    tf.io.gfile.rename(partial, path, overwrite=True)

@@ -1,0 +1,30 @@
+"""LSPR (Ramazanli et al. 2024): a noisy copy of each request keeps the labels, at a lower weight."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import tensorflow as tf
+
+from drem_tf import ops
+from drem_tf.methods.method import Lists, Method, Score, Tensors
+
+
+@dataclass(frozen=True)
+class Lspr(Method):
+    """One `deviation` for all logits, whatever their measured noise, and `dropout` on the categories."""
+
+    needs_network: ClassVar[bool] = True
+
+    weight: float = 0.3
+    deviation: float = 0.5
+    dropout: float = 0.1
+
+    def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
+        def keep(shape: tf.Tensor) -> tf.Tensor:
+            return tf.nn.experimental.stateless_dropout(tf.ones(shape), self.dropout, seed[::-1])
+
+        plain = score(lists.real_logits)["scores"]
+        copy = score(ops.perturb(lists.real_logits, self.deviation**2, seed), keep=keep)["scores"]
+        return lists.pair_loss(ops.squash(plain), prepared) + self.weight * lists.pair_loss(
+            ops.squash(copy), prepared
+        )

@@ -1,0 +1,44 @@
+"""Softmax losses, in which each item competes with all that a task puts below it."""
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from drem_tf import ops
+from drem_tf.methods.method import Lists, Method, Score, Tensors
+
+# Below this, a term of the sums can overflow float32.
+_COLDEST = 0.02
+
+
+@dataclass(frozen=True)
+class Ssm(Method):
+    """Sampled softmax (Wu et al. 2024)."""
+
+    temperature: float = 0.2
+
+    def __post_init__(self) -> None:
+        if not self.temperature >= _COLDEST:
+            raise ValueError(f"`temperature` must be at least {_COLDEST}. Received: {self.temperature!r}")
+
+    def threat(self, lead: tf.Tensor) -> tf.Tensor:
+        """What a lower item adds to the sum, given its lead in [-1, 1]. A lead of 0 gives 1."""
+        return tf.exp(lead / self.temperature)
+
+    def prepare(self, lists: Lists) -> Tensors:
+        below = ops.pair_sums(tf.multiply, lists.real_logits, lists.mask)
+        return {"contenders": tf.reduce_sum(tf.minimum(below, 1.0), 1)}
+
+    def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
+        bounded = tf.tanh(score(lists.real_logits)["scores"])
+        threats = ops.pair_sums(lambda s_i, s_j: self.threat((s_j - s_i) / 2), lists.real_logits, bounded)
+        totals = tf.reduce_sum(tf.math.log1p(threats), 1)
+        return ops.task_mean(totals, prepared["contenders"], lists.task_weights)
+
+
+@dataclass(frozen=True)
+class Psl(Ssm):
+    """PSL (Yang et al. 2024) in its ReLU form: a wrong pair costs a power, not an exponential."""
+
+    def threat(self, lead: tf.Tensor) -> tf.Tensor:
+        return tf.exp(tf.math.log(tf.maximum(1 + lead, 1e-6)) / self.temperature)

@@ -1,0 +1,54 @@
+"""UAME's baselines, reconstructed from their one-line descriptions."""
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from drem_tf import ops
+from drem_tf.methods.method import Lists, Method, Score, Tensors
+from drem_tf.methods.uame import Uame, variances_of
+
+
+@dataclass(frozen=True)
+class RankDist(Uame):
+    """Serves minus the expected rank under the scores' Gaussians."""
+
+    adaptive: bool = False
+
+    def rank(self, outputs: Tensors, mask: tf.Tensor) -> tf.Tensor:
+        means, variances = outputs["scores"], variances_of(outputs)
+        margins = (means[:, None] - means[:, :, None]) * tf.math.rsqrt(
+            variances[:, None] + variances[:, :, None]
+        )
+        # An item beats itself half of the time, which with the other half makes the 1 that ranks start at.
+        return -0.5 - tf.reduce_sum(tf.where(mask[:, None], ops.standard_normal().cdf(margins), 0.0), -1)
+
+
+@dataclass(frozen=True)
+class EbRank(Uame):
+    """Serves an upper confidence bound, `optimism` standard deviations above the mean."""
+
+    adaptive: bool = False
+    optimism: float = 0.5
+
+    def rank(self, outputs: Tensors, mask: tf.Tensor) -> tf.Tensor:
+        return outputs["scores"] + self.optimism * tf.sqrt(variances_of(outputs))
+
+
+@dataclass(frozen=True)
+class LossWeighted(Method):
+    """Stands in for ANSL: a pair weighs its loss over the batch's mean loss, up to `cap`."""
+
+    cap: float = 5.0
+
+    def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
+        logits, scores = lists.real_logits, ops.squash(score(lists.real_logits)["scores"])
+        total = tf.reduce_sum(ops.pair_sums(lambda s_i, s_j: tf.nn.softplus(s_j - s_i), logits, scores))
+        inverse_mean = tf.math.divide_no_nan(tf.reduce_sum(prepared["pairs"]), total)
+
+        def weighted(s_i: tf.Tensor, s_j: tf.Tensor) -> tf.Tensor:
+            loss = tf.nn.softplus(s_j - s_i)
+            return loss * tf.stop_gradient(tf.minimum(loss * inverse_mean, self.cap))
+
+        totals = tf.reduce_sum(ops.pair_sums(weighted, logits, scores), 1)
+        return ops.task_mean(totals, prepared["pairs"], lists.task_weights)

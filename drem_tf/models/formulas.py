@@ -1,0 +1,64 @@
+"""Hand formulas as backbones, so that they are tuned, compared and served like any other."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from drem_tf import ops
+from drem_tf.errors import InputError
+from drem_tf.models.backbone import Backbone, Blueprint, Outputs, request_mean
+from drem_tf.models.encoder import Items
+from drem_tf.models.statistics import level_name, levels
+
+_RRF_OFFSET = 60
+
+
+class Formula(Backbone):
+    """A weighted sum of a term per task. The weights are the config's; if `tuned`, the method trains them."""
+
+    def __init__(self, blueprint: Blueprint, tuned: bool = False) -> None:
+        super().__init__(blueprint)
+        model = blueprint.config.model
+        if blueprint.method.needs_network:
+            raise InputError(
+                f"The method {model.method} needs a neural backbone, which {model.backbone} is not."
+            )
+        weights = np.array(blueprint.config.task_weights, np.float32)
+        start = keras.initializers.Constant(2 * weights / weights.sum())
+        self.term_weights = self.add_weight(weights.shape, start, trainable=tuned, name="term_weights")
+
+    def terms(self, logits: tf.Tensor) -> tf.Tensor:
+        """[B, N, K] from logits that are NaN where missing."""
+        raise NotImplementedError
+
+    def call(self, items: Items, shift: None = None, keep: object = None) -> Outputs:
+        logits = ops.masked(items.logits, items.mask)
+        terms = tf.where(tf.math.is_nan(logits), np.nan, self.terms(logits))
+        terms = tf.where(tf.math.is_nan(terms), request_mean(terms), terms)
+        return {"scores": tf.reduce_sum(terms * self.term_weights, -1)}
+
+
+class SumOfLogits(Formula):
+    def terms(self, logits: tf.Tensor) -> tf.Tensor:
+        return logits
+
+
+class Product(Formula):
+    """The logarithm of the product of (1 + p / the mean of p) ** weight."""
+
+    def terms(self, logits: tf.Tensor) -> tf.Tensor:
+        tasks, means = self.blueprint.config.tasks, self.blueprint.statistics.means
+        columns = zip(tf.unstack(logits, axis=-1), tasks.items(), strict=True)
+        ratios = [levels(z, task.kind) / max(means[level_name(name)], 1e-12) for z, (name, task) in columns]
+        return tf.math.log1p(tf.stack(ratios, -1))
+
+
+class Borda(Formula):
+    def terms(self, logits: tf.Tensor) -> tf.Tensor:
+        return 1 - ops.ranks(logits)
+
+
+class ReciprocalRankFusion(Formula):
+    def terms(self, logits: tf.Tensor) -> tf.Tensor:
+        count = tf.reduce_sum(tf.where(tf.math.is_nan(logits), 0.0, 1.0), 1, keepdims=True)
+        return _RRF_OFFSET / (_RRF_OFFSET + ops.ranks(logits) * count)

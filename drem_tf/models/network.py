@@ -1,0 +1,73 @@
+"""What the neural backbones share: their input features and their heads."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from drem_tf import ops
+from drem_tf.models.backbone import Backbone, Blueprint, Keep, Outputs, request_mean
+from drem_tf.models.encoder import Items
+
+# A network sees each task three ways: its logit, that logit less the request's mean, and its rank.
+VIEWS = 3
+
+
+class Network(Backbone):
+    """score = a weighted sum of standardised logits + a head over `represent`, which a subclass writes.
+
+    For an anchored method the sum starts at the task weights and the head at zero. For the others the sum
+    starts at zero. Either way the served graph is the same.
+    """
+
+    def __init__(self, blueprint: Blueprint, embedding_size: int) -> None:
+        super().__init__(blueprint)
+        config, method = blueprint.config, blueprint.method
+        tasks, numeric = len(config.tasks), len(config.features.numeric)
+        weights = np.array(config.task_weights, np.float32)
+        start = keras.initializers.Constant(2 * weights / weights.sum()) if method.anchored else "zeros"
+        self.sum_weights = self.add_weight((tasks,), start, name="sum_weights")
+        self.embeddings = self.add_weight((blueprint.categories, embedding_size), "zeros", name="embeddings")
+        # What stands in for a missing value is learned. It starts at the mean.
+        self.missing_tasks = self.add_weight((VIEWS * tasks,), "zeros", name="missing_tasks")
+        self.missing_numeric = self.add_weight((numeric,), "zeros", name="missing_numeric")
+        start = "zeros" if method.anchored else "glorot_uniform"
+        self.head = keras.layers.Dense(1, use_bias=False, kernel_initializer=start)
+        self.other_heads = {name: keras.layers.Dense(width) for name, width in method.heads(tasks).items()}
+
+    def embed_tasks(self, views: tf.Tensor) -> tf.Tensor:
+        """[B, N, D] from [B, N, VIEWS * K]."""
+        return views
+
+    def represent(self, features: tf.Tensor, mask: tf.Tensor) -> Outputs:
+        """From all features of each item to "hidden" [B, N, H], and anything that `own_loss` needs."""
+        raise NotImplementedError
+
+    def call(self, items: Items, shift: tf.Tensor | None = None, keep: Keep | None = None) -> Outputs:
+        """Some methods add `shift` to the task embeddings, or scale the categories' by `keep`."""
+        config = self.blueprint.config
+        logits = self.blueprint.statistics.standardise(ops.masked(items.logits, items.mask), config.tasks)
+        missing = tf.math.is_nan(logits)
+        relative = tf.where(missing, 0.0, logits - request_mean(logits))
+        views = tf.concat([logits, relative, 1 - 2 * ops.ranks(logits)], -1)
+        tasks = self.embed_tasks(tf.where(tf.concat([missing] * VIEWS, -1), self.missing_tasks, views))
+
+        features = [tasks if shift is None else tasks + shift]
+        if config.features.categorical:
+            embedded = tf.gather(self.embeddings, items.categories)
+            if keep is not None:
+                embedded *= keep(tf.shape(items.categories))[..., None]
+            features.append(per_item(embedded, items.mask, embedded.shape[-2] * embedded.shape[-1]))
+        if config.features.numeric:
+            known = items.mask[..., None] & tf.math.is_finite(items.numeric)
+            features.append(tf.where(known, items.numeric, self.missing_numeric))
+
+        outputs = self.represent(tf.concat(features, -1), items.mask)
+        hidden = outputs["hidden"]
+        scores = tf.reduce_sum(relative * self.sum_weights, -1) + self.head(hidden)[..., 0]
+        outputs |= {name: head(hidden) for name, head in self.other_heads.items()}
+        return outputs | {"scores": scores, "standardised": logits, "task_embeddings": tasks}
+
+
+def per_item(values: tf.Tensor, mask: tf.Tensor, width: int) -> tf.Tensor:
+    """`values` as [B, N, width]."""
+    return tf.ensure_shape(tf.reshape(values, tf.concat([tf.shape(mask), [width]], 0)), [None, None, width])

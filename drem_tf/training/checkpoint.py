@@ -1,0 +1,47 @@
+"""Where training stands after an epoch, so that a killed run goes on from there."""
+
+import io
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import tensorflow as tf
+
+from drem_tf.errors import check_version
+
+FORMAT_VERSION = 1
+_NAME = "checkpoint.npz"
+
+
+@dataclass
+class Progress:
+    best: list[np.ndarray]  # the weights with the least validation loss so far
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+def save(folder: str, progress: Progress, variables: Sequence[tf.Variable]) -> None:
+    buffer = io.BytesIO()
+    about = json.dumps({"version": FORMAT_VERSION, "history": progress.history})
+    np.savez(buffer, *[variable.numpy() for variable in variables], *progress.best, about=about)
+    path = os.path.join(folder, _NAME)
+    tf.io.gfile.makedirs(folder)
+    with tf.io.gfile.GFile(f"{path}.partial", "wb") as file:
+        file.write(buffer.getvalue())
+    tf.io.gfile.rename(f"{path}.partial", path, overwrite=True)
+
+
+def restore(folder: str, variables: Sequence[tf.Variable]) -> Progress | None:
+    """Sets `variables` from the checkpoint in `folder`, if there is one."""
+    path = os.path.join(folder, _NAME)
+    if not tf.io.gfile.exists(path):
+        return None
+    with tf.io.gfile.GFile(path, "rb") as file:
+        stored = np.load(io.BytesIO(file.read()))
+    about = json.loads(str(stored["about"]))
+    check_version(path, about.get("version"), FORMAT_VERSION)
+    arrays = [stored[f"arr_{index}"] for index in range(len(stored) - 1)]
+    for variable, array in zip(variables, arrays, strict=False):
+        variable.assign(array)
+    return Progress(arrays[len(variables) :], about["history"])

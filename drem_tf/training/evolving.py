@@ -1,0 +1,33 @@
+"""EMER's self-evolving task weights: a task that the model has got worse at gains weight."""
+
+import tensorflow as tf
+
+from drem_tf import ops
+from drem_tf.models import Ranker
+from drem_tf.models.encoder import Items
+
+_TOP = 10
+_REFRESH_STEPS = 100
+
+
+class EvolvingWeights:
+    def __init__(self, ranker: Ranker) -> None:
+        self._now, self._before = ranker.backbone, Ranker(ranker.config, ranker.statistics).backbone
+        self._before.set_weights(self._now.get_weights())
+        self.variables = self._before.weights
+
+    def __call__(self, items: Items) -> tf.Tensor:
+        """[B, K] DCG of a recent copy of the model over DCG of the model, with the pxtr as the gain."""
+        gains = ops.masked(tf.sigmoid(items.logits), items.mask)
+        before, now = (
+            ops.ndcg(backbone(items)["scores"], gains, _TOP) for backbone in (self._before, self._now)
+        )
+        ratio = tf.stop_gradient(before / now)
+        return tf.where(tf.math.is_nan(ratio), 1.0, tf.clip_by_value(ratio, 0.5, 2.0))
+
+    def after_step(self, step: tf.Tensor) -> None:
+        def refresh() -> None:
+            for copy, weight in zip(self._before.weights, self._now.weights, strict=True):
+                copy.value.assign(weight.value)
+
+        tf.cond(step % _REFRESH_STEPS == 0, refresh, lambda: None)

@@ -1,0 +1,69 @@
+"""The loss of a Ranker on a batch: its method's objective, plus its backbone's own terms."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from drem_tf.methods.method import Lists, Tensors
+from drem_tf.models import Ranker
+from drem_tf.models.backbone import Keep
+from drem_tf.models.encoder import Items
+from drem_tf.noise import NoiseModel
+from drem_tf.training.evolving import EvolvingWeights
+
+
+class Batch(NamedTuple):
+    items: Items
+    variance: tf.Tensor  # [B, N, K]
+    labels: tf.Tensor  # [B, N, K] feedback, NaN where there is none
+    answers: tf.Tensor  # [B, N] questionnaire answers, NaN where there is none
+    prepared: Tensors
+
+
+class Objective:
+    def __init__(self, ranker: Ranker, noise: NoiseModel) -> None:
+        self._ranker = ranker
+        self.evolving = EvolvingWeights(ranker) if ranker.backbone.evolve else None
+        self._reliability = tf.constant(noise.reliabilities, tf.float32)
+        independent = np.array_equal(noise.correlation, np.eye(len(noise.correlation)))
+        self._correlation = None if independent else tf.constant(noise.correlation, tf.float32)
+
+    def prepare(self, batch: Batch) -> Tensors:
+        """What `loss` needs in `batch.prepared`. It does not depend on the weights."""
+        return self._ranker.method.prepare(self._lists(batch))
+
+    def loss(self, batch: Batch, seed: tf.Tensor) -> tf.Tensor:
+        """The sum over requests, each weighing as many as it has items, as it does in GAUC."""
+        backbone, items = self._ranker.backbone, batch.items
+        lists = self._lists(batch)
+        if self.evolving:
+            lists = lists._replace(task_weights=lists.task_weights * self.evolving(items))
+        requests, passes = tf.shape(items.mask)[0], []
+
+        def score(logits: tf.Tensor, shift: tf.Tensor | None = None, keep: Keep | None = None) -> Tensors:
+            def repeated(x: tf.Tensor) -> tf.Tensor:
+                return tf.tile(x, [tf.shape(logits)[0] // requests] + [1] * (x.shape.rank - 1))
+
+            if lists.logits is not items.logits:  # The model still sees the logged values, moved alike.
+                logits += repeated(items.logits - lists.logits)
+            views = tf.nest.map_structure(repeated, items)._replace(logits=logits)
+            passes.append(backbone(views, shift=shift, keep=keep))
+            return passes[-1]
+
+        loss = self._ranker.method.loss(lists, batch.prepared, score, seed)
+        # Every method scores the unperturbed requests first.
+        unperturbed = {name: output[:requests] for name, output in passes[0].items()}
+        loss += backbone.own_loss(unperturbed, batch.labels, batch.answers)
+        return tf.reduce_sum(loss * tf.reduce_sum(tf.cast(items.mask, tf.float32), 1))
+
+    def _lists(self, batch: Batch) -> Lists:
+        return Lists(
+            logits=self._ranker.backbone.pair_logits(batch.items),
+            mask=batch.items.mask,
+            variance=batch.variance,
+            task_weights=tf.constant(self._ranker.config.task_weights),
+            reliability=self._reliability,
+            correlation=self._correlation,
+            labels=batch.labels,
+        )

@@ -1,0 +1,104 @@
+"""One step of training or validation, on any number of replicas."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import keras
+import tensorflow as tf
+
+from drem_tf.models import Ranker
+from drem_tf.training.batches import batch_at
+from drem_tf.training.objective import Batch, Objective
+
+
+class Stepper:
+    """Adam, and a moving average of the weights over about `horizon` steps. The average is what is kept."""
+
+    def __init__(
+        self, ranker: Ranker, objective: Objective, strategy: tf.distribute.Strategy, horizon: int
+    ) -> None:
+        self._ranker, self._objective, self._strategy, self._horizon = ranker, objective, strategy, horizon
+        self._weights = [weight.value for weight in ranker.trainable_weights]
+        with strategy.scope():
+            self._optimizer = keras.optimizers.Adam(ranker.config.training.learning_rate)
+            self._optimizer.build(ranker.trainable_weights)
+        self._averages = [tf.Variable(weight.numpy()) for weight in self._weights]
+        self._functions: dict[bool, Callable] = {}
+        # XLA compiles this once per list length, and the validation steps use it too.
+        self._gradients = tf.function(self._loss_and_gradients, jit_compile=True, autograph=False)
+        self._update = self._apply
+        if strategy.num_replicas_in_sync == 1:  # Otherwise it sums across replicas, which XLA cannot.
+            self._update = tf.function(self._apply, jit_compile=True, autograph=False)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        """All that a checkpoint must hold."""
+        evolving = self._objective.evolving.variables if self._objective.evolving else []
+        return [*self._ranker.weights, *self._optimizer.variables, *self._averages, *evolving]
+
+    def __call__(self, stack: Batch, index: int, seed: tuple[int, int], learn: bool) -> tf.Tensor:
+        """The summed loss of a batch."""
+        arguments = [*tf.nest.flatten(stack), tf.constant([index, *seed])]
+        if learn not in self._functions:
+            shapes = _any_size(stack)
+            specs = [*tf.nest.flatten(shapes), tf.TensorSpec([3], tf.int32)]
+
+            def step(*flat: tf.Tensor) -> tf.Tensor:
+                return self._step(
+                    tf.nest.pack_sequence_as(shapes, flat[:-1]), flat[-1][0], flat[-1][1:], learn
+                )
+
+            self._functions[learn] = tf.function(step, autograph=False).get_concrete_function(*specs)
+        return self._functions[learn](*arguments)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Gives the ranker its averaged weights for a while."""
+        latest = self._ranker.get_weights()
+        for weight, average in zip(self._weights, self._averages, strict=True):
+            weight.assign(average)
+        yield
+        self._ranker.set_weights(latest)
+
+    def _step(self, stack: Batch, index: tf.Tensor, seed: tf.Tensor, learn: bool) -> tf.Tensor:
+        strategy, batch = self._strategy, batch_at(stack, index)
+        local = len(strategy.extended.worker_devices) if strategy.num_replicas_in_sync > 1 else 1
+
+        def on_replica() -> tf.Tensor:
+            own = batch
+            if local > 1:
+                part = tf.distribute.get_replica_context().replica_id_in_sync_group % local
+                own = tf.nest.map_structure(lambda t: tf.gather(tf.split(t, local), part), batch)
+            loss, gradients = self._gradients(own, seed)
+            if learn:
+                self._update(gradients)
+            return loss
+
+        loss = strategy.reduce("sum", strategy.run(on_replica), axis=None)
+        if learn:
+            step = tf.cast(self._optimizer.iterations, tf.float32)
+            rate = 1 / tf.minimum(step, self._horizon)
+            for weight, average in zip(self._weights, self._averages, strict=True):
+                average.assign_add(rate * (weight - average))
+            if self._objective.evolving:
+                self._objective.evolving.after_step(self._optimizer.iterations.value)
+        return loss
+
+    def _loss_and_gradients(self, batch: Batch, seed: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        with tf.GradientTape() as tape:
+            loss = self._objective.loss(batch, seed)
+        scale = tf.constant(1 / self._ranker.config.training.batch_items)
+        gradients = tape.gradient(loss, self._weights, scale, unconnected_gradients="zero")
+        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def _apply(self, gradients: list[tf.Tensor]) -> None:
+        self._optimizer.apply(gradients)
+
+
+def _any_size(stack: Batch) -> Batch:
+    """Specs under which one trace serves every stack: only a last axis of tasks or features is fixed."""
+    specs = tf.nest.map_structure(
+        lambda t: tf.TensorSpec([None] * (t.ndim - 1) + [t.shape[-1]], t.dtype), stack
+    )
+    items = specs.items._replace(mask=tf.TensorSpec([None] * 3, tf.bool))
+    return specs._replace(items=items, answers=tf.TensorSpec([None] * 3))
