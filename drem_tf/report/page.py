@@ -1,0 +1,47 @@
+"""The two HTML pages. Each is one file that opens offline and holds no script."""
+
+import functools
+from typing import Any
+
+import jinja2
+
+from drem_tf.noise import NoiseModel, drift
+from drem_tf.report import findings, formats
+from drem_tf.version import VERSION
+
+
+def render(results: findings.Results) -> str:
+    """report.html, from the content of metrics.json."""
+    noise, earlier = findings.noise_models(results)
+    return _page("report.html", noise, earlier, **{**results, "results": results})
+
+
+def render_noise(noise: NoiseModel, earlier: NoiseModel | None = None) -> str:
+    """The noise half of the report alone and, given an `earlier` measurement, what has drifted."""
+    return _page("noise_report.html", noise, earlier)
+
+
+def _page(template: str, noise: NoiseModel, earlier: NoiseModel | None, /, **values: Any) -> str:
+    shared = {"noise": noise, "earlier": earlier, "drift": drift(earlier, noise) if earlier else []}
+    return _environment().get_template(template).render(values | shared)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    # Matplotlib takes a while to import, and the terminal's summary does without it.
+    from drem_tf.report import figures
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("drem_tf.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        f.__name__: f for f in (formats.number, formats.signed, formats.percent, formats.brief)
+    }
+    environment.filters["entry"] = lambda key, mapping: mapping[key]
+    environment.globals |= {"figures": figures, "findings": findings, "standing": formats.standing}
+    environment.globals |= {"release": VERSION, "zip": zip}
+    return environment

@@ -1,0 +1,68 @@
+"""The few lines with which a command ends. Users' text goes in as `Text`, so it is never read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from drem_tf.noise import NoiseModel, drift
+from drem_tf.report import findings, formats
+
+
+def summary(results: findings.Results) -> Group:
+    """The model beside the sum of logits for each task, then the comparisons and the verdict."""
+    measures, verdict = results["evaluation"]["measures"], results["verdict"]
+    noise, earlier = findings.noise_models(results)
+    header, columns = ["task", "noise\nvariance"], []
+    for measure, title in ("gauc_estimated_noise", "under noise"), ("feedback_gauc", "on feedback"):
+        values = measures[measure]["values"]
+        if values["model"]["mean"] is not None:
+            header += [f"{title}\nmodel", "sum of\nlogits"]
+            columns += [values["model"], values["sum_of_logits"]]
+    rows = [
+        [name, f"{noise.tasks[name].variance:.3f}", *(formats.number(c["tasks"][name]) for c in columns)]
+        for name in results["config"]["tasks"]
+    ]
+    table = _table(f"GAUC on {results['evaluation']['requests']:,} test requests", header, rows)
+    table.add_row("mean", "", *(formats.number(column["mean"]) for column in columns), style="bold")
+    return Group(
+        table,
+        *map(
+            Text, [*findings.comparisons(results), *findings.drifted(noise, earlier), *verdict["notes"], ""]
+        ),
+        Text(findings.verdict(results), "bold green" if verdict["accepted"] else "bold red"),
+        *(Text(f"- {reason}") for reason in verdict["reasons"]),
+    )
+
+
+def noise_summary(noise: NoiseModel, earlier: NoiseModel | None = None) -> Group:
+    rows = [
+        [
+            name,
+            f"{task.variance:.3f}",
+            f"{task.low:.3f} to {task.high:.3f}",
+            formats.percent(task.flip_share),
+            formats.signed(task.bias and task.bias.value, 2),
+            findings.SOURCES[task.source],
+        ]
+        for name, task in noise.tasks.items()
+    ]
+    header = ["task", "variance", "90% interval", "pairs flipped", "bias", "from"]
+    lines = [*findings.noisiest(noise), *findings.drifted(noise, earlier)]
+    lines += [
+        f"{d.task}: {change}" for d in (drift(earlier, noise) if earlier else ()) for change in d.changes
+    ]
+    lines += [*noise.notes, *(f"{name}: {note}" for name, task in noise.tasks.items() for note in task.notes)]
+    return Group(_table("Noise on the logit scale", header, rows), *map(Text, lines))
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(title=f"\n{title}", title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+    table.add_column(header[0], overflow="fold")
+    for name in header[1:]:
+        table.add_column(name, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
