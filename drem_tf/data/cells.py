@@ -1,10 +1,12 @@
 """One column, however it was stored or spelled, as text, numbers or times."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drem_tf.data.text_files import connect
+from drem_tf.data.text_files import connect, relation
 
 _WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y"], "1"),
@@ -46,35 +48,49 @@ def to_text(values: pa.Array) -> pa.Array:
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
         others = pa.array(numbers, mask=whole | np.isnan(numbers)).cast(pa.string())
         values = pc.if_else(whole, integers, others)
+    elif pa.types.is_decimal(values.type):
+        decimals = values.to_pylist()
+        values = pa.array([d if d is None else str(int(d) if d == int(d) else float(d)) for d in decimals])
     return values.cast(pa.string()).fill_null("")
 
 
-def respell(values: pa.Array, decimal: str) -> pa.Array:
+def respell(values: pa.Array, decimal: str | None) -> pa.Array:
     """CSV text as a typed file would give it: the integer 3 is often written 3.0, and true as True."""
     encoded = pc.utf8_trim_whitespace(values).dictionary_encode()
-    words = pc.replace_substring_regex(encoded.dictionary, rf"^(-?\d+)[{decimal}]0$", r"\1")
+    words = pc.replace_substring_regex(encoded.dictionary, rf"^(-?\d+)[{decimal or '.'}]0$", r"\1")
     booleans = pc.is_in(words, value_set=pa.array(["True", "TRUE", "False", "FALSE"]))
     return pc.if_else(booleans, pc.ascii_lower(words), words).take(encoded.indices)
 
 
-def to_numbers(values: pa.Array, decimal: str) -> np.ndarray:
+def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str | None:
+    """The mark in the first cells of text columns, where it cannot be a separator of thousands."""
+    heads = [column.slice(0, 2000).combine_chunks() for column in columns if _is_text(column)]
+    for mark in ".,":
+        pattern = rf"^\s*-?(0[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}))([eE][+-]?\d+)?\s*$"
+        if any(_matches(head, pattern).any() for head in heads):
+            return mark
+    return None
+
+
+def to_numbers(values: pa.Array, decimal: str | None = None) -> np.ndarray:
     """Floats, with NaN for a missing value."""
     values = _decoded(values)
     if values.type == pa.float32():
         return values.to_numpy(zero_copy_only=False)
     if pa.types.is_temporal(values.type):
         raise BadCell(0, "not a number.")
-    if _is_text(values) and decimal == ",":
-        refuse(_matches(values, r"^[^,]*\.\d{3}\s*$"), "ambiguous where data.decimal is a comma.")
-        values = pc.replace_substring(values, ",", ".")
+    if not _is_text(values):
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if decimal == ",":
+        values = pc.replace_substring(_ungrouped(values, ".", ","), ",", ".")
     try:
-        numbers = values.cast(pa.float64(), safe=False)
+        numbers = values.cast(pa.float64())
     except pa.ArrowInvalid:
-        numbers = _spelled_numbers(values.cast(pa.string()))
+        numbers = _spelled_numbers(_ungrouped(values, ",", ".") if decimal == "." else values)
     return numbers.to_numpy(zero_copy_only=False)
 
 
-def to_times(values: pa.Array, decimal: str, time_format: str | None) -> np.ndarray:
+def to_times(values: pa.Array, decimal: str | None, time_format: str | None) -> np.ndarray:
     """Seconds since 1970 in UTC, with NaN for a missing value. Plain numbers keep their own unit."""
     values = _decoded(values)
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
@@ -109,12 +125,23 @@ def _readings(texts: pa.Array, time_format: str | None) -> list[np.ndarray]:
         for order in (_DAY_FIRST, _MONTH_FIRST)
     ]
     with connect() as database:
-        database.register("texts", pa.table({"t": texts}))
+        relation(database, pa.table({"t": texts})).create_view("texts")
         results = [
             database.execute(query.format("NULL" if time_format else iso), [formats]).to_arrow_table()
             for formats in ([[time_format]] if time_format else choices)
         ]
     return [result.column(0).to_numpy() for result in results]
+
+
+def _ungrouped(values: pa.Array, separator: str, decimal: str) -> pa.Array:
+    """Without separators of thousands."""
+    marks = f"[{separator} '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+    grouped = _matches(values, rf"^\s*[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?\s*$")
+    return (
+        pc.if_else(grouped, pc.replace_substring_regex(values, marks, ""), values)
+        if grouped.any()
+        else values
+    )
 
 
 def _spelled_numbers(values: pa.Array) -> pa.Array:
@@ -124,7 +151,7 @@ def _spelled_numbers(values: pa.Array) -> pa.Array:
     refuse(_matches(text, r"^[\d.,\s]+%$"), "a percentage. Write it as a fraction between 0 and 1.")
     refuse(
         _matches(text, r"^[+-]?\d*,\d+(e[+-]?\d+)?$"),
-        'not a number. For decimal commas set data.decimal = ",".',
+        'ambiguous. Set data.decimal to "," for decimal commas, or to "." for thousands.',
     )
     refuse(~_matches(text, _NUMBER), "not a number.")
     return pc.utf8_ltrim(text, "+").cast(pa.float64())

@@ -1,6 +1,5 @@
 """The config's columns: found among a file's own, checked, and given the types that `Requests` holds."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drem_tf.config import Config
+from drem_tf.config import Config, Data
 from drem_tf.data import cells, reader, splits
 from drem_tf.errors import InputError, suggest
 
@@ -55,15 +54,20 @@ def schema(config: Config) -> pa.Schema:
     )
 
 
+def require(piece: reader.Piece, config: Config) -> None:
+    """Refuses a piece that lacks one of the config's columns, without going through its rows."""
+    names = reader.schema(piece).names
+    for name in roles(config):
+        _find(name, names, piece.path)
+
+
 def read_checked(piece: reader.Piece, config: Config) -> Iterator[pa.Table]:
     """The piece's rows, in order, as tables of `schema(config)`."""
     wanted = roles(config)
     first_row = piece.first_row
     for table in reader.read(piece, wanted):
         if not {reader.plain(name) for name in wanted} <= set(map(reader.plain, table.column_names)):
-            # The message suggests a name from all that the file has.
-            with contextlib.closing(reader.read(piece)) as whole:
-                table = next(whole)
+            require(piece, config)
         yield conform(table, config, piece.path, first_row, respell=piece.format == "csv")
         first_row += len(table)
 
@@ -75,10 +79,11 @@ def conform(
     wanted = roles(config)
     places = {name: _find(name, table.column_names, source) for name in wanted}
     conformed, types = [], schema(config)
+    data = config.data.model_copy(update={"decimal": decimal_mark(table, config)})
     for field in types:
         values = table.column(places[field.name]).combine_chunks()
         try:
-            conformed.append(_convert(values, field.type, wanted[field.name], config, respell))
+            conformed.append(_convert(values, field.type, wanted[field.name], data, respell))
         except cells.BadCell as bad:
             value = values[bad.index].as_py()
             shown = "the empty cell" if value in (None, "") else repr(value)[:80]
@@ -87,6 +92,13 @@ def conform(
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise InputError(f"{source}, column {field.name!r}, of type {values.type}: {error}") from error
     return pa.Table.from_arrays(conformed, schema=types)
+
+
+def decimal_mark(table: pa.Table, config: Config) -> str | None:
+    """The one that the config sets, or else the one in which the table's predictions are written."""
+    tasks = set(map(reader.plain, config.tasks))
+    named = zip(table.column_names, table.columns, strict=True)
+    return config.data.decimal or cells.decimal_mark(c for name, c in named if reader.plain(name) in tasks)
 
 
 def _find(name: str, names: list[str], source: str) -> int:
@@ -99,8 +111,7 @@ def _find(name: str, names: list[str], source: str) -> int:
     return near[0]
 
 
-def _convert(values: pa.Array, type: pa.DataType, uses: set[str], config: Config, respell: bool) -> pa.Array:
-    data = config.data
+def _convert(values: pa.Array, type: pa.DataType, uses: set[str], data: Data, respell: bool) -> pa.Array:
     if type == pa.string():
         values = cells.to_text(values)
         values = cells.respell(values, data.decimal) if respell else values
@@ -120,4 +131,9 @@ def _convert(values: pa.Array, type: pa.DataType, uses: set[str], config: Config
     for role in sorted(uses & _RANGES.keys()):
         low, high, problem = _RANGES[role]
         cells.refuse((numbers < low) | (numbers > high), problem)
-    return values if type == pa.string() else pa.array(numbers)
+    if type != pa.string():
+        return pa.array(numbers)
+    # Text that is also a number is read again later, when its file's decimal mark is no longer known.
+    if "time" not in uses and (data.decimal == "," or pc.any(pc.match_substring(values, ",")).as_py()):
+        return cells.to_text(pa.array(cells.to_numbers(values, data.decimal)))
+    return values

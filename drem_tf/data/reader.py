@@ -67,24 +67,18 @@ def pieces(path: str | os.PathLike[str], files: FileSystem = LOCAL) -> list[Piec
 def read(piece: Piece, columns: Collection[str] | None = None) -> Iterator[pa.Table]:
     """The piece's rows, in order and as stored: all columns, or those that `plain` matches to `columns`."""
     wanted = None if columns is None else {plain(name) for name in columns}
+    with _opened(piece, wanted, BATCH_ROWS) as (_, batches):
+        for batch in batches:
+            table = _with_partition(pa.Table.from_batches([batch]), piece)
+            if len(table):
+                names = enumerate(table.column_names)
+                yield table.select([at for at, name in names if wanted is None or plain(name) in wanted])
 
-    def chosen(names: list[str]) -> list[str]:
-        return [name for name in names if wanted is None or plain(name) in wanted]
 
-    with _refusing(piece.path), contextlib.ExitStack() as stack:
-        if piece.format == "parquet":
-            file = pq.ParquetFile(stack.enter_context(piece.files.open(piece.path)))
-            batches = file.iter_batches(BATCH_ROWS, piece.row_groups, chosen(file.schema_arrow.names))
-            tables: Iterator[pa.Table] = (pa.Table.from_batches([batch]) for batch in batches)
-        else:
-            reader = text_files.read_csv if piece.format == "csv" else text_files.read_json
-            tables = reader(stack.enter_context(on_disk(piece.path, piece.files)), BATCH_ROWS)
-        for table in tables:
-            for name, value in piece.partition:
-                if name not in table.column_names:
-                    table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
-            names = table.column_names
-            yield table.select([index for index, name in enumerate(names) if chosen([name])])
+def schema(piece: Piece) -> pa.Schema:
+    """The columns that `read` gives. Only JSON Lines must be read to the end for this."""
+    with _opened(piece, None, 100) as (stored, _):
+        return _with_partition(stored.empty_table(), piece).schema
 
 
 def plain(name: str) -> str:
@@ -98,6 +92,27 @@ def format_of(path: str) -> str | None:
     if extension in _COMPRESSIONS:
         extension = os.path.splitext(stem)[1]
     return next((name for name, extensions in _FORMATS.items() if extension in extensions), None)
+
+
+@contextlib.contextmanager
+def _opened(piece: Piece, wanted: set[str] | None, rows: int) -> Iterator[text_files.Opened]:
+    with _refusing(piece.path):
+        if piece.format == "parquet":
+            with piece.files.open(piece.path) as source:
+                file = pq.ParquetFile(source)
+                names = wanted and [name for name in file.schema_arrow.names if plain(name) in wanted]
+                yield file.schema_arrow, file.iter_batches(rows, piece.row_groups, names)
+        else:
+            open_text = text_files.open_csv if piece.format == "csv" else text_files.open_json
+            with on_disk(piece.path, piece.files) as path, text_files.connect() as database:
+                yield open_text(database, path, rows)
+
+
+def _with_partition(table: pa.Table, piece: Piece) -> pa.Table:
+    for name, value in piece.partition:
+        if plain(name) not in map(plain, table.column_names):
+            table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+    return table
 
 
 def _is_table(file: str, root: str) -> bool:

@@ -52,7 +52,7 @@ class Requests:
         """[M] a column as float32."""
         values = self.table[column]
         if values.type == pa.string():
-            return to_numbers(values.combine_chunks(), self.config.data.decimal).astype(np.float32)
+            return to_numbers(values.combine_chunks()).astype(np.float32)
         return values.cast(pa.float32(), safe=False).to_numpy()
 
     def text(self, column: str) -> pa.Array:

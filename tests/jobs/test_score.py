@@ -1,0 +1,165 @@
+import datetime
+import gzip
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from drem_tf import serving
+from drem_tf.config import Config
+from drem_tf.data import grouping, reader
+from drem_tf.errors import InputError
+from drem_tf.jobs.score import score
+
+CONFIG = Config.parse(
+    {
+        "data": {"request": "request", "user": "user", "shown": "shown"},
+        "tasks": {"pctr": {"label": "click"}, "pltr": {"label": "like"}},
+    }
+)
+
+
+class CentredSum:
+    """Stands in for an export. Like one, it scores an item against the rest of its request."""
+
+    config = CONFIG
+
+    def __init__(self, folder):
+        pass
+
+    def __call__(self, requests):
+        return self.explain(requests)[0].sum(axis=1)
+
+    def explain(self, requests):
+        values = np.nan_to_num(np.stack([requests.numbers(name) for name in CONFIG.tasks], axis=1))
+        means = np.add.reduceat(values, requests.offsets[:-1]) / requests.sizes[:, None]
+        return (values - means[requests.owners]).astype("f4"), np.zeros(len(values), "f4")
+
+
+@pytest.fixture(autouse=True)
+def model(monkeypatch):
+    monkeypatch.setattr(serving, "ServedModel", CentredSum)
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {"request": rng.integers(40, size=300), "pctr": rng.random(300), "pltr": rng.random(300)}
+    )
+
+
+def assert_scored(found, frame):
+    total = frame.pctr + frame.pltr
+    np.testing.assert_allclose(found.score, total - total.groupby(frame.request).transform("mean"), atol=1e-6)
+    assert found["rank"].tolist() == total.groupby(frame.request).rank(ascending=False).tolist()
+    np.testing.assert_allclose(found[list(frame)].astype(float), frame, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.csv", "out.csv.gz", "out.tsv", "out.jsonl"])
+@pytest.mark.parametrize("source", ["in.parquet", "in.csv"])
+def test_rows_keep_their_order_through_batches_and_shards(tmp_path, monkeypatch, frame, source, name):
+    monkeypatch.setattr(grouping, "SHARD_ROWS", 50)
+    monkeypatch.setattr(reader, "BATCH_ROWS", 128)
+    (frame.to_csv if "csv" in source else frame.to_parquet)(tmp_path / source, index=False)
+    out = tmp_path / "new folder" / name
+    score("model", tmp_path / source, out)
+    if "sv" in name:
+        found = pd.read_csv(out, sep="\t" if "tsv" in name else ",")
+    else:
+        found = pd.read_parquet(out) if "parquet" in name else pd.read_json(out, lines=True)
+    assert list(found) == [*frame, "score", "rank"]
+    assert_scored(found, frame)
+    assert [path.name for path in out.parent.iterdir()] == [name]
+
+
+def test_files_with_different_columns_make_one_table(tmp_path, frame):
+    (tmp_path / "in").mkdir()
+    frame[:100].to_parquet(tmp_path / "in" / "a.parquet", index=False)
+    later = frame[100:].astype({"request": "int32"}).assign(note="x").rename(columns={"pctr": "PCTR "})
+    later.iloc[:, ::-1].to_parquet(tmp_path / "in" / "b.parquet", index=False)
+    score("model", tmp_path / "in", tmp_path / "out.parquet")
+    found = pd.read_parquet(tmp_path / "out.parquet")
+    assert_scored(found, frame)
+    assert found.note.tolist() == [None] * 100 + ["x"] * 200
+
+
+def test_other_parquet_columns_keep_their_types(tmp_path):
+    table = pa.table(
+        {
+            "request": pa.array([2**64 - 1, 2**64 - 1, 2**64 - 2], pa.uint64()),
+            "pctr": [0.1, None, 0.3],
+            "pltr": [0.5, 0.25, float("1e-30")],
+            "at": pa.array([1, None, 3], pa.timestamp("ns", "Asia/Tokyo")),
+            "day": [datetime.date(2024, 2, 1)] * 3,
+            "embedding": [[1.0], [], None],
+            "kind": pa.array(["a", "b", "a"]).dictionary_encode(),
+        }
+    )
+    pq.write_table(table, tmp_path / "in.parquet", version="2.6")
+    score("model", tmp_path / "in.parquet", tmp_path / "out.parquet")
+    found = pq.read_table(tmp_path / "out.parquet")
+    assert found.select(table.column_names).equals(pq.read_table(tmp_path / "in.parquet"))
+    assert found["rank"].to_pylist() == [1, 2, 1]
+
+
+def test_csv_cells_come_back_as_written(tmp_path):
+    lines = ["request,pctr,pltr,note,zip", '007,0.50,1e-3,"a, ""b""\nc",01234', "007,,0.7,=1+1,1.10"]
+    (tmp_path / "in.csv").write_text("\n".join(lines) + "\n")
+    score("model", tmp_path / "in.csv", tmp_path / "out.csv.gz")
+    written = gzip.decompress((tmp_path / "out.csv.gz").read_bytes()).decode()
+    assert all(f"{line}," in written for line in lines)
+    score("model", tmp_path / "in.csv", tmp_path / "out.parquet")
+    found = pq.read_table(tmp_path / "out.parquet").to_pydict()
+    assert (found["request"], found["pctr"], found["zip"]) == (["007"] * 2, [0.5, None], ["01234", "1.10"])
+
+
+def test_json_values_come_back_as_written(tmp_path):
+    row = {"request": 2**64 - 1, "pctr": 0.1, "pltr": 0.2, "at": "2024-02-01T10:00:00Z", "tags": [1, 2]}
+    (tmp_path / "in.jsonl").write_text(json.dumps(row))
+    score("model", tmp_path / "in.jsonl", tmp_path / "out.jsonl")
+    assert json.loads((tmp_path / "out.jsonl").read_text()) == row | {"score": 0, "rank": 1}
+
+
+def test_an_existing_score_is_kept_under_another_name(tmp_path, frame, caplog):
+    frame.assign(Score=7.0, rank=9, input_rank=8).to_parquet(tmp_path / "in.parquet")
+    score("model", tmp_path / "in.parquet", tmp_path / "out.parquet", explain=True)
+    found = pd.read_parquet(tmp_path / "out.parquet")
+    assert_scored(found, frame)
+    assert found.loc[0, ["input_Score", "input_input_rank", "input_rank"]].tolist() == [7, 9, 8]
+    assert "kept as 'input_Score'" in caplog.text
+    np.testing.assert_allclose(found.share_pctr + found.share_pltr + found.remainder, found.score, atol=1e-6)
+
+
+def test_tied_items_get_different_ranks(tmp_path):
+    (tmp_path / "in.csv").write_text("request,pctr,pltr\n" + "a,0.5,0.5\n" * 3)
+    score("model", tmp_path / "in.csv", tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv")["rank"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "message"),
+    [
+        ("request,pctr\na,0.5\n", "out.csv", "no column 'pltr'"),
+        ("request,pctr,pltr\na,0.5,50\n", "out.csv", "row 1, column 'pltr'"),
+        ("request,pctr,pltr\n", "out.csv", "holds no rows"),
+        ("request,pctr,pltr\na,0.5,0.5\n", "out.xlsx", "must end in"),
+    ],
+)
+def test_a_refusal_leaves_earlier_output_intact(tmp_path, text, name, message):
+    (tmp_path / "in.csv").write_text(text)
+    (tmp_path / name).write_text("earlier")
+    with pytest.raises(InputError, match=message):
+        score("model", tmp_path / "in.csv", tmp_path / name)
+    assert (tmp_path / name).read_text() == "earlier"
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_earlier_scores_in_the_data_folder_are_not_scored_again(tmp_path, frame):
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    score("model", tmp_path, tmp_path / "out.csv")
+    with pytest.raises(InputError, match="one of the files to be scored"):
+        score("model", tmp_path, tmp_path / "out.csv")
