@@ -1,0 +1,68 @@
+"""Tables on any of Beam's file systems."""
+
+import builtins
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from apache_beam.io.filesystem import CompressionTypes
+from apache_beam.io.filesystems import FileSystems
+
+from drem_tf.data import reader
+from drem_tf.data.files import LOCAL, FileSystem
+from drem_tf.errors import InputError
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class BeamFiles:
+    """The `FileSystem` for URLs such as gs://, s3:// and hdfs://."""
+
+    def list(self, pattern: str) -> builtins.list[tuple[str, int]]:
+        try:
+            matches = FileSystems.match([pattern, pattern.rstrip("/") + "/**"])
+        except ValueError as error:
+            raise InputError(f"Beam has no file system for {pattern}. Is its extra installed?") from error
+        sizes = {file.path: file.size_in_bytes for match in matches for file in match.metadata_list}
+        # Some stores list a folder as an entry of its own.
+        folders = {path.rsplit("/", 1)[0] for path in sizes}
+        return [(path, size) for path, size in sizes.items() if path.rstrip("/") not in folders]
+
+    def open(self, path: str) -> BinaryIO:
+        return FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
+
+
+def absolute(path: Path) -> str:
+    """A path that means the same on a worker, whatever its working directory."""
+    path = os.fspath(path)
+    return path if "://" in path else os.path.abspath(path)
+
+
+def system(path: str) -> FileSystem:
+    return BeamFiles() if "://" in path else LOCAL
+
+
+def pieces(path: Path) -> list[reader.Piece]:
+    path = absolute(path)
+    return reader.pieces(path, system(path))
+
+
+def fingerprint(paths: Iterable[str]) -> str:
+    """Changes when a file is added, removed or rewritten, without reading any."""
+    state = [
+        (path, FileSystems.checksum(path), FileSystems.last_updated(path)) for path in sorted(set(paths))
+    ]
+    return hashlib.sha256(repr(state).encode()).hexdigest()
+
+
+def read(path: str) -> bytes:
+    with BeamFiles().open(path) as file:
+        return file.read()
+
+
+def write(path: str, content: bytes) -> None:
+    with FileSystems.create(path, compression_type=CompressionTypes.UNCOMPRESSED) as file:
+        file.write(content)

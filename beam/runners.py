@@ -1,0 +1,71 @@
+"""Beam's options with safe defaults, and users' mistakes brought back from the workers."""
+
+import contextlib
+import io
+import re
+import traceback
+from collections.abc import Iterator, Sequence
+
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners import create_runner
+
+from drem_tf.errors import InputError, suggest
+
+LOCAL = "FnApiRunner"
+DASK = "DaskRunner"
+
+_INPUT_ERROR = re.compile(r"drem_tf\.errors\.InputError: (.+?)(?: \[while running .*)?$", re.MULTILINE)
+
+
+def arguments(beam_args: Sequence[str], allow_dask: bool = False) -> list[str]:
+    """The user's arguments, checked and completed. Beam's file systems take their settings from them."""
+    args = list(beam_args)
+    given = _parse(args)
+    runner = runner_name(given.get("runner") or LOCAL)
+    # DirectRunner would download a binary and run the job in that.
+    if runner in (LOCAL, "SwitchingDirectRunner"):
+        known = _parse([])
+        for name in given.keys() - known.keys():
+            raise InputError(f"Beam has no option --{name}. {suggest(name, known)}")
+        args += [f"--runner={LOCAL}"]
+    if runner == DASK:
+        if not allow_dask:
+            raise InputError(
+                "Only `drem noise` runs on DaskRunner. This command has steps with several outputs, where "
+                "that runner gives wrong results without an error. Use another, or the default."
+            )
+        if not given.get("npartitions") and not given.get("partition_size"):
+            args += ["--dask_partition_size=1"]  # Otherwise one worker reads 128 pieces.
+    FileSystems.set_options(PipelineOptions(args))
+    return args
+
+
+def runner_name(name: str) -> str:
+    """The class name of a runner, however it was spelt."""
+    try:
+        return type(create_runner(name)).__name__
+    except (ValueError, ImportError, AttributeError) as error:
+        raise InputError(f"Cannot use --runner={name}. {error}") from error
+
+
+@contextlib.contextmanager
+def input_errors() -> Iterator[None]:
+    """Raises a worker's InputError as it was raised there. Most runners hand back only a traceback's text."""
+    try:
+        yield
+    except Exception as error:
+        found = _INPUT_ERROR.search("".join(traceback.format_exception(error)))
+        if found is None:
+            raise
+        raise InputError(found[1]) from error
+
+
+def _parse(args: list[str]) -> dict[str, object]:
+    with contextlib.redirect_stderr(io.StringIO()) as complaint:
+        try:
+            return PipelineOptions(args).get_all_options(retain_unknown_options=True)
+        except SystemExit:
+            raise InputError(
+                f"Beam's arguments: {complaint.getvalue().split('error: ')[-1].strip()}"
+            ) from None

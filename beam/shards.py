@@ -1,0 +1,63 @@
+"""From a flat table to shards of whole requests. What is shuffled is Arrow tables, never single rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import apache_beam as beam
+import pyarrow as pa
+
+from beam import files
+from drem_tf.config import Config
+from drem_tf.data import columns, grouping
+from drem_tf.data.reader import Piece
+from drem_tf.data.requests import Requests
+
+# A shard's number, and its rows as packed tables.
+Shard = tuple[int, Iterable[bytes]]
+Reader = Callable[[Piece, Config], Iterable[pa.Table]]
+
+
+def checked_pieces(data: files.Path, config: Config) -> list[Piece]:
+    """The table's pieces. A column that the first or the last lacks is refused before a job starts."""
+    pieces = files.pieces(data)
+    for piece in dict.fromkeys([pieces[0], pieces[-1]]):
+        columns.require(piece, config)
+    return pieces
+
+
+class ReadShards(beam.PTransform):
+    """Gives `count` shards at most, each with all the rows of its requests. `grouped` makes use of one."""
+
+    def __init__(self, pieces: list[Piece], config: Config, read: Reader = columns.read_checked) -> None:
+        super().__init__()
+        self._pieces, self._config, self._read = pieces, config, read
+        self.count = grouping.shard_count(pieces)
+
+    def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
+        return (
+            pipeline
+            | "Pieces" >> beam.Create(self._pieces)
+            | "Read" >> beam.FlatMap(_parts, self._read, self._config, self.count)
+            | "Shuffle" >> beam.GroupByKey()
+        )
+
+
+def grouped(shard: Shard, config: Config) -> tuple[int, Requests]:
+    number, parts = shard
+    return number, grouping.group(unpack(parts), config)
+
+
+def pack(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def unpack(parts: Iterable[bytes]) -> pa.Table:
+    return pa.concat_tables([pa.ipc.open_stream(part).read_all() for part in parts])
+
+
+def _parts(piece: Piece, read: Reader, config: Config, shards: int) -> Iterator[tuple[int, bytes]]:
+    for table in read(piece, config):
+        for shard, part in grouping.partition(table, config, shards):
+            yield shard, pack(part)

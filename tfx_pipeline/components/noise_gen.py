@@ -1,0 +1,73 @@
+"""NoiseGen: the noise job on the training split, merged in daily runs with the earlier days' statistics."""
+
+import datetime
+import functools
+import logging
+import os
+from collections.abc import Iterator
+
+import apache_beam as beam
+import tensorflow as tf
+from tfx import v1 as tfx
+from tfx.v1.dsl.components import BeamComponentParameter, InputArtifact, OutputArtifact, Parameter, component
+
+from beam.noise import WriteNoiseStatistics, read_statistics
+from drem_tf import serving
+from drem_tf.config import Config
+from drem_tf.data.requests import Requests
+from drem_tf.noise import NoiseStatistics, estimate
+from drem_tf.noise.statistics import layout
+from tfx_pipeline import artifacts, lineage
+from tfx_pipeline import examples as coding
+
+NOISE = "noise.json"
+DAYS = "days.json"
+
+log = logging.getLogger(__name__)
+
+
+@component(use_beam=True)
+def NoiseGen(
+    examples: InputArtifact[tfx.types.standard_artifacts.Examples],
+    statistics: OutputArtifact[artifacts.NoiseStatistics],
+    noise: OutputArtifact[tfx.types.standard_artifacts.HyperParameters],
+    config: Parameter[str],
+    window: Parameter[int],
+    incumbent: Parameter[str],
+    beam_pipeline: BeamComponentParameter[beam.Pipeline] = None,
+) -> None:
+    """The noise model sets the loss, so it reaches the stock Trainer as its hyperparameters."""
+    settings, path = Config.from_json(config), os.path.join(statistics.uri, "statistics.zip")
+    paths = coding.split_files(examples, "train")
+    with beam_pipeline as pipeline:
+        (
+            pipeline
+            | beam.Create(list(enumerate(paths)))
+            | beam.FlatMap(_read, settings)
+            | WriteNoiseStatistics(path, len(paths))
+        )
+    days = {}
+    if window:
+        today = datetime.date.fromordinal(examples.span)
+        days = _earlier_days(lineage.locate(incumbent), today, window, settings) | {today.isoformat(): path}
+        log.info("Noise window: %s", ", ".join(days))
+    merged = functools.reduce(NoiseStatistics.merge, map(read_statistics, days.values() or [path]))
+    artifacts.write_json(statistics.uri, DAYS, days)
+    artifacts.write_json(noise.uri, NOISE, estimate(merged, settings).to_dict())
+
+
+def _read(file: tuple[int, str], config: Config) -> Iterator[tuple[int, Requests]]:
+    number, path = file
+    for requests in coding.Chunks([path], config):
+        yield number, requests
+
+
+def _earlier_days(incumbent: str | None, today: datetime.date, window: int, config: Config) -> dict[str, str]:
+    """Days are handed down from model to model, so one whose model was refused never enters a window."""
+    if not incumbent or layout(serving.read_config(incumbent)) != layout(config):
+        return {}
+    return {
+        day: path
+        for day, path in lineage.Lineage.of(incumbent).days.items()
+        if 0 < (today - datetime.date.fromisoformat(day)).days < window and tf.io.gfile.exists(path)
+    }

@@ -1,0 +1,84 @@
+"""Requests as tf.Examples and back, a batch at a time.
+
+An example is one request. It has each column under the column's own name, as a float list or a bytes list
+with a value per item. The `examples` signature of an export reads the same layout.
+"""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from tfx.types import Artifact, artifact_utils
+from tfx_bsl.coders import example_coder
+
+from drem_tf.config import Config
+from drem_tf.data import columns
+from drem_tf.data.requests import Requests
+
+_CHUNK_BYTES = 2**25
+
+
+def encode(requests: Requests) -> list[bytes]:
+    offsets, lists = pa.array(requests.offsets, pa.int64()), []
+    for column in requests.table.columns:
+        stored = pa.large_binary() if column.type == pa.string() else pa.float32()
+        lists.append(pa.LargeListArray.from_arrays(offsets, column.combine_chunks().cast(stored, safe=False)))
+    batch = pa.RecordBatch.from_arrays(lists, requests.table.column_names)
+    return example_coder.RecordBatchToExamplesEncoder().encode(batch)
+
+
+def decode(records: list[bytes], config: Config) -> Requests:
+    """The config's columns, as far as the examples have them, with the requests in order of their keys."""
+    batch = example_coder.ExamplesToRecordBatchDecoder().DecodeBatch(records)
+    fields = [field for field in columns.schema(config) if field.name in batch.schema.names]
+    table = pa.table([batch[f.name].flatten().cast(f.type) for f in fields], schema=pa.schema(fields))
+    requests = Requests(table, batch[config.data.request].offsets.to_numpy().astype(np.int64), config)
+    # Runners write records in any order, and training should not depend on it.
+    return requests.take(np.argsort(requests.keys))
+
+
+def write(requests: Requests, artifact_uri: str, split: str, shard: int) -> None:
+    """Writes one file of a split. It appears whole, so a worker that is retried leaves no half beside it."""
+    partial = os.path.join(artifact_uri, f"partial-{uuid.uuid4().hex}")
+    with tf.io.TFRecordWriter(partial, tf.io.TFRecordOptions("GZIP", compression_level=1)) as writer:
+        for record in encode(requests):
+            writer.write(record)
+    folder = os.path.join(artifact_uri, f"Split-{split}")
+    tf.io.gfile.makedirs(folder)
+    tf.io.gfile.rename(partial, os.path.join(folder, f"requests-{shard:05d}.gz"), overwrite=True)
+
+
+def split_files(examples: Artifact, split: str) -> list[str]:
+    return files_in(artifact_utils.get_split_uri([examples], split))
+
+
+def files_in(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in sorted(tf.io.gfile.listdir(folder))]
+
+
+def records(paths: Sequence[str], batch: int = 256) -> Iterator[np.ndarray]:
+    return tf.data.TFRecordDataset(paths, "GZIP").batch(batch).as_numpy_iterator()
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """The requests in some files, as chunks of bounded size that can be gone through any number of times."""
+
+    paths: Sequence[str]
+    config: Config
+
+    def __iter__(self) -> Iterator[Requests]:
+        held: list[bytes] = []
+        size = 0
+        for batch in records(self.paths):
+            held.extend(batch)
+            size += sum(map(len, batch))
+            if size >= _CHUNK_BYTES:
+                yield decode(held, self.config)
+                held, size = [], 0
+        if held:
+            yield decode(held, self.config)

@@ -1,0 +1,82 @@
+"""drem_tf's measurements and gate, in the forms that TensorFlow Model Analysis runs.
+
+An extract is a whole chunk of requests. TFMA's own extractors pass one example at a time through Python, and
+could not score the same requests again under noise.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+import tensorflow_model_analysis as tfma
+
+from beam.merging import MergeFn
+from drem_tf import evaluation, serving
+from drem_tf.config import Config
+from drem_tf.data.census import Census
+from drem_tf.evaluation import names
+from drem_tf.noise import NoiseModel
+from tfx_pipeline import examples
+
+ACCEPTED = "accepted"
+RESULTS = "results"
+
+_MEASUREMENTS = "measurements"
+_GAUCS = (names.gauc_at(0), names.SHAKEN_GAUC, names.FEEDBACK_GAUC)
+
+
+class Measure(beam.DoFn):
+    """The extractor. Its input is the path of a file of examples."""
+
+    def __init__(self, models: dict[str, str], config: Config, noise: NoiseModel) -> None:
+        super().__init__()
+        self._models, self._config, self._noise = models, config, noise
+
+    def setup(self) -> None:
+        self._scorers = {name: serving.ServedModel(path) for name, path in self._models.items()}
+
+    def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        for requests in examples.Chunks([extracts[tfma.INPUT_KEY].decode()], self._config):
+            yield {_MEASUREMENTS: evaluation.measure(requests, self._scorers, self._noise)}
+
+
+class Gate(tfma.metrics.Metric):
+    """Gives `accepted` (1 or 0), the model's GAUCs, and as `results` the whole of metrics.json.
+
+    `context` is JSON with what the results hold besides measurements.
+    """
+
+    def __init__(self, context: str, name: str = ACCEPTED) -> None:
+        super().__init__(_computations, context=context, name=name)
+
+
+def _computations(context: str, name: str) -> list[tfma.metrics.MetricComputation]:
+    keys = [tfma.metrics.MetricKey(name=key) for key in (name, RESULTS, *_GAUCS)]
+    return [tfma.metrics.MetricComputation(keys, [_TakeMeasurements()], _Judge(context, keys))]
+
+
+class _TakeMeasurements(tfma.metrics.Preprocessor):
+    def process(self, extracts: dict[str, Any]) -> Iterator[evaluation.Measurements]:
+        yield extracts[_MEASUREMENTS]
+
+
+class _Judge(MergeFn):
+    def __init__(self, context: str, keys: list[tfma.metrics.MetricKey]) -> None:
+        super().__init__()
+        self._context, self._keys = context, keys
+
+    def extract_output(self, total: evaluation.Measurements) -> dict[tfma.metrics.MetricKey, Any]:
+        context = json.loads(self._context)
+        results = evaluation.results(
+            total,
+            total.config,
+            NoiseModel.from_dict(context["noise"]),
+            Census(**context["census"]),
+            context["history"],
+            context["faults"],
+            context["earlier"] and NoiseModel.from_dict(context["earlier"]),
+        )
+        gaucs = [total.values(measure, names.MODEL).mean for measure in _GAUCS]
+        values = [float(results["verdict"]["accepted"]), json.dumps(results), *gaucs]
+        return dict(zip(self._keys, values, strict=True))
