@@ -62,7 +62,8 @@ def simulate(
     variances: float | Sequence[float] | None = None,
     kinds: Kind | Sequence[Kind] = "probability",
     shown: int | None = 6,
-    exposure: Literal["rank", "random"] = "rank",
+    exposure: Literal["rank", "random", "sampled"] = "rank",
+    insight: float = 0.0,
     position_bias: float = 0.4,
     bias: float = 0.2,
     request_error: float = 0.3,
@@ -87,7 +88,9 @@ def simulate(
         variances: Mean noise variance, likewise; 0 for none.
         kinds: The scale on which predictions are logged, likewise. An amount has continuous feedback.
         shown: Items shown per request; None shows all. Other rows have labels of 0 and no position.
-        exposure: Whether the production score or chance picks and orders the shown items.
+        exposure: Items are picked and ordered by the production score ("rank") or by chance ("random").
+            "sampled" draws up to about `shown` of them with a logged propensity that grows with the score.
+        insight: How much the production score knows of the items' true appeal, beyond the predictions.
         position_bias: The feedback's logit falls by this times the log of the position.
         bias: Added to every logit.
         request_error: Standard deviation of an error that a request's items share.
@@ -144,8 +147,15 @@ def simulate(
 
     predictions = [upstream() for _ in range(1 + replicas)]
     production = np.linspace(1.5, 0.5, tasks, dtype=np.float32) / tasks @ predictions[0]
-    production += 0.1 * normal(len(owners))
-    rows, positions = _expose(production if exposure == "rank" else normal(len(owners)), sizes, shown or most)
+    production += 0.1 * normal(len(owners)) + insight * appeal
+    priority = production if exposure == "rank" else normal(len(owners))
+    logged = {}
+    if exposure == "sampled":
+        odds = np.exp(4.0 * production)
+        chances = 0.7 * odds / np.add.reduceat(odds, offsets[:-1])[owners] + 0.3 / sizes[owners]
+        logged["propensity"] = np.minimum((shown or most) * chances, 1).astype(np.float32)
+        priority[rng.random(len(owners)) >= logged["propensity"]] = -np.inf
+    rows, positions = _expose(priority, sizes, most if logged else shown or most)
 
     def on_shown(values: Any, elsewhere: float) -> np.ndarray:
         column = np.full(len(owners), elsewhere, np.float32)
@@ -162,6 +172,7 @@ def simulate(
         "production_score": production,
         "shown": on_shown(1, 0),
         "position": on_shown(positions, np.nan),
+        **logged,
     }
     settings = {}
     for k, ((name, label), kind) in enumerate(zip(names, task_kinds, strict=True)):
@@ -179,7 +190,7 @@ def simulate(
     columns["simulated_answer"] = on_shown(
         np.where(rng.random(len(rows)) < questionnaire_rate, answers, np.nan), np.nan
     )
-    config = _config(settings, features, segments=new_item_noise != 1)
+    config = _config(settings, features, segments=new_item_noise != 1, propensity=bool(logged))
     return Simulation(pa.table(columns), config, offsets, truth.T, variance.T, satisfaction)
 
 
@@ -210,12 +221,12 @@ def _catalogue(
 
 
 def _expose(scores: np.ndarray, sizes: np.ndarray, shown: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows with each request's highest scores, and their positions from 1."""
+    """The rows with each request's highest finite scores, and their positions from 1."""
     real = np.arange(sizes.max()) < sizes[:, None]
     padded = np.full(real.shape, np.inf, np.float32)
     padded[real] = -scores
     best = np.argsort(padded, axis=1)[:, :shown]
-    request, place = np.nonzero(real[:, :shown])
+    request, place = np.nonzero(np.take_along_axis(padded, best, axis=1) < np.inf)
     return (np.cumsum(sizes) - sizes)[request] + best[request, place], place + 1
 
 
@@ -232,13 +243,14 @@ def _feedback(
     return np.float32(level), rng.random(len(logits)) < special.expit(logits + level)
 
 
-def _config(tasks: dict[str, Any], features: bool, segments: bool) -> Config:
+def _config(tasks: dict[str, Any], features: bool, segments: bool, propensity: bool) -> Config:
     data = {
         "request": "request_id",
         "user": "user_id",
         "item": "item_id",
         "shown": "shown",
         "position": "position",
+        "propensity": "propensity" if propensity else None,
         "baseline": "production_score",
         "questionnaire": "simulated_answer",
         "time": "time",

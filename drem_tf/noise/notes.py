@@ -35,7 +35,12 @@ def on_task(accuracy: Estimate | None, missing: float) -> list[str]:
 
 def on_logs(config: Config, feedback: Sample, rows: int, shown: int) -> tuple[str, ...]:
     notes = []
-    if not config.data.position or np.isnan(feedback.rows["position"].to_numpy()).all():
+    if config.data.baseline and not config.data.position:
+        notes.append(
+            "No position is logged (data.position), so items are taken to have been shown in the order of "
+            "data.baseline. If they were reordered afterwards, the noise may be understated."
+        )
+    elif not config.data.position or np.isnan(feedback.rows["position"].to_numpy()).all():
         notes.append(
             "No position is logged (data.position). If items with higher predictions were placed higher, "
             "position bias passes for skill and the noise is understated."
@@ -48,8 +53,8 @@ def on_logs(config: Config, feedback: Sample, rows: int, shown: int) -> tuple[st
         )
     if not config.data.propensity:
         notes.append(
-            "No propensity is logged (data.propensity). That costs nothing if items were chosen by chance, by "
-            "these predictions or by data.baseline. If something else that predicts feedback chose them, the "
-            "noise is overstated."
+            "No propensity is logged (data.propensity). That costs nothing if items were chosen by chance, "
+            "by these predictions or by data.baseline. If something else that predicts feedback chose them, "
+            "the noise is overstated."
         )
     return tuple(notes)

@@ -4,7 +4,7 @@ import numpy as np
 
 from drem_tf.noise.evidence import Evidence, Profile, bounded
 from drem_tf.noise.model import Z90, Variance
-from drem_tf.noise.pairs import Likelihood, Pairs
+from drem_tf.noise.pairs import Pairs
 from drem_tf.noise.shrinkage import SHARE_DOUBT, USUAL_SHARE, Posterior
 from drem_tf.noise.stein import Design
 
@@ -41,48 +41,48 @@ class _Fit:
         self._flattening, self._lift = evidence.calibration.blur()
         regressors = design.regressors()
         features, total = len(design.covariance), regressors.shape[1]
-        segment_levels = np.arange(features)[design.level_columns][len(design.knots) :]
-        self._free = np.eye(total)[:, [*segment_levels, *range(features, total)]]
+        self._free = np.eye(total)[:, [*design.segment_columns, *range(features, total)]]
         scales = np.full(total, _FREE_SCALE)
         scales[:features] = 0.3 / np.sqrt(np.maximum(np.diag(design.covariance), 1e-12))
         scales[0] *= 30
-        self._likelihood: Likelihood = pairs.likelihood(regressors, scales)
-        self.posterior = self._infer(np.zeros(len(design.shares)))
+        self._likelihood = pairs.likelihood(regressors, scales)
+        self._infer(0, np.zeros(len(evidence.logits)))
 
-    def _infer(self, doubts: np.ndarray) -> Posterior:
-        """`doubts` are, by level, the variance of the true logit that is left given the predictions."""
+    def _infer(self, variance: float, doubts: np.ndarray) -> None:
+        """`doubts` are the variance of each candidate's true logit that is left given the predictions."""
         design = self._design
-        slope = 1 / (1 + self._flattening * (design.shares @ doubts))
-        offset = np.zeros(len(self._free))
-        offset[0], offset[design.level_columns] = slope, self._lift * doubts
-        noise = np.pad(design.noise_slopes, [(0, len(offset) - len(design.covariance)), (0, 0)])
-        likelihood = self._likelihood.of(offset, np.hstack([-slope * noise, self._free]))
-        return Posterior(design, likelihood, np.full(self._free.shape[1], _FREE_SCALE))
+        self._parameters = parameters = design.parameters(variance)
+        slope = 1 / (1 + self._flattening * doubts.mean())
+        offset = self._lift * design.project(doubts)
+        offset[0] += slope
+        extra = len(self._free) - len(offset)
+        noise = np.pad(parameters.slopes, [(0, extra), (0, 0)])
+        likelihood = self._likelihood.of(np.pad(offset, (0, extra)), np.hstack([-slope * noise, self._free]))
+        self.posterior = Posterior(
+            design, parameters.shares, likelihood, np.full(self._free.shape[1], _FREE_SCALE)
+        )
 
     def refine(self, support: np.ndarray) -> None:
         """Feedback follows a curve, so doubt about the true logit bends it. Corrects for the doubt so far."""
-        design = self._design
-        parameters = self.posterior.mean(support)[: design.noise_slopes.shape[1]]
-        slopes = design.noise_slopes @ parameters
-        variances = np.maximum(parameters[: len(design.knots)], 0)
-        mean = design.shares @ parameters[: len(design.shares)]
-        explained = slopes @ design.covariance @ slopes
-        doubts = np.zeros(len(design.shares))
-        if 0 < explained < mean:
-            signal = (mean - explained) * mean / explained
-            doubts[: len(variances)] = variances * signal / (variances + signal)
-        self.posterior = self._infer(doubts)
+        parameters = self._parameters
+        vector = self.posterior.mean(support)[: parameters.slopes.shape[1]]
+        variances = np.maximum(parameters.levels @ vector[: len(parameters.shares)].astype(np.float32), 0)
+        mean, slopes = variances.mean(), parameters.slopes @ vector
+        explained = slopes @ self._design.covariance @ slopes
+        # The true logit's own variance, given the other tasks: the value that leaves the right mean doubt.
+        signal = (mean - explained) * mean / explained if 0 < explained < mean else 0
+        self._infer(mean, variances * signal / (variances + signal + 1e-30))
 
     def profile(self, support: np.ndarray) -> Profile:
-        design, most = self._design, _MOST_SHARE * self._spread
-        draws = self.posterior.draws(support)[:, : len(design.shares)]
-        means = draws @ design.shares
+        parameters, most = self._parameters, _MOST_SHARE * self._spread
+        draws = self.posterior.draws(support)[:, : len(parameters.shares)]
+        means = draws @ parameters.shares
         possible = (means >= 0) & (means <= most)
         if possible.mean() < 0.02:
             return self._beyond_bounds(means)
 
         def over(mask: np.ndarray) -> Variance:
-            values = draws @ design.levels[mask].mean(axis=0, dtype=np.float64)
+            values = draws @ parameters.levels[mask].mean(axis=0, dtype=np.float64)
             # Draws out of bounds cannot be the answer, but they show that the bound itself can.
             (low, high), (least, middle, highest) = (
                 np.quantile(values, [0.05, 0.95]),
@@ -91,8 +91,8 @@ class _Fit:
             return bounded(middle, min(low, least), max(high, highest), most if mask.all() else np.inf)
 
         notes = []
-        if Z90 * means.std() > SHARE_DOUBT / 2 * self._spread:
-            notes.append("Feedback is thin, so the interval is wide and the estimate leans on a usual value.")
+        if means.std() > SHARE_DOUBT / 4 * self._spread:
+            notes.append("Feedback is thin, so the interval is wide. More logs or a replica would narrow it.")
         if np.median(means) > 0.8 * self._spread:
             notes.append(_MOSTLY_NOISE)
         return Profile("pair_slope", over, tuple(notes))
@@ -103,12 +103,13 @@ class _Fit:
             return Profile.constant("pair_slope", bounded(most, most - reach, most), _MOSTLY_NOISE)
         note = (
             "Feedback follows the predictions' gaps more than one for one, so the upstream model is "
-            "underconfident, or position bias is unaccounted for. That hides any noise: the variance is set to 0."
+            "underconfident, or position bias is unaccounted for. That hides any noise, so the variance is "
+            "set to 0."
         )
         return Profile.constant("pair_slope", bounded(0, 0, reach), note)
 
 
 _MOSTLY_NOISE = (
-    "Nearly all of the predictions' variance within requests counts as noise. A raw score on too wide a scale, "
-    "or an overconfident model, looks the same."
+    "Nearly all of the predictions' variance within requests counts as noise. A raw score on too wide a "
+    "scale, or an overconfident model, looks the same."
 )

@@ -35,8 +35,8 @@ def estimate(evidence: Evidence) -> Profile:
         return bounded(mean, mean - below, mean + above)
 
     note = (
-        f"Of {len(raw)} buckets, the probit formula was negative in {np.sum(raw[:, 0] < 0)} (set to 0), above "
-        f"{_MOST_VARIANCE:g} in {np.sum(raw[:, 0] > _MOST_VARIANCE)} (capped), and undefined in "
+        f"Of {len(raw)} buckets, the probit formula was negative in {np.sum(raw[:, 0] < 0)} (set to 0), "
+        f"above {_MOST_VARIANCE:g} in {np.sum(raw[:, 0] > _MOST_VARIANCE)} (capped), and undefined in "
         f"{np.sum(~valid)} (set to the median of the rest)."
     )
     return Profile("probit", over, (note,), edges)

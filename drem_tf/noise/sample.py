@@ -2,7 +2,7 @@
 
 Each group has a hash key, and those with the lowest keys are kept, so the sample is the same however the
 logs were cut up. A group can serve several purposes, such as the tasks whose feedback varies within it, and
-each purpose has its own quota of rows. A rare task thus keeps all its positives while a common one is thinned.
+each purpose has its own quota of rows. So a rare task keeps its positives while a common one is thinned.
 """
 
 from dataclasses import dataclass

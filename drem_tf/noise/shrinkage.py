@@ -23,6 +23,7 @@ _TRENDS = {0.0: 0.6} | {
     sign * step / 8: 0.0645 * 0.7 ** (step - 1) for step in range(1, 9) for sign in (-1, 1)
 }
 _WANDERS = {0.0: 0.75, 0.04: 0.15, 0.15: 0.1}
+_OUTLIERS = {0.0: 0.8, 1.0: 0.2}
 _SEGMENT_GAPS = {0.01: 0.4, 0.05: 0.3, 0.25: 0.3}
 _COVARIANCES = {0.0: 0.4, 0.015: 0.15, 0.04: 0.15, 0.1: 0.15, 0.3: 0.15}
 _DRAWS = 4000
@@ -31,8 +32,10 @@ _DRAWS = 4000
 class Posterior:
     """Belief about x = (the parameters of `design`, then free coefficients of size `free_scales`)."""
 
-    def __init__(self, design: Design, likelihood: Likelihood, free_scales: np.ndarray) -> None:
-        means, roots, log_priors = _priors(design, free_scales)
+    def __init__(
+        self, design: Design, shares: np.ndarray, likelihood: Likelihood, free_scales: np.ndarray
+    ) -> None:
+        means, roots, log_priors = _priors(design, shares, free_scales)
         # With x = mean + root . e and e standard normal, each model is a ridge regression in e.
         transposed = roots.transpose(0, 2, 1)
         pulls = transposed @ (likelihood.pull - means @ likelihood.curvature)[:, :, None]
@@ -70,32 +73,26 @@ class Posterior:
         return np.concatenate([self._means[models] + steps, self._means[models] - steps])
 
 
-def _priors(design: Design, free_scales: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every model's mean, a square root of its covariance, and its log-probability, by size of covariance."""
+def _priors(
+    design: Design, shares: np.ndarray, free_scales: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every model's mean, a root of its covariance, and its log-probability, by size of covariance."""
     spread, knots = design.covariance[0, 0], len(design.knots)
-    shares = design.shares
-    segments, others = len(shares) - knots, len(design.other_spreads)
-    walk = np.tril(np.ones((knots, knots)))[:, 1:]
-    # A wander or a segment's gap leaves the mean variance as it is.
-    varying = linalg.block_diag(walk, np.eye(segments))
+    segments, others = len(design.segment_columns), len(design.other_spreads)
+    # Wandering, outliers and segments move variance about, and leave its mean as it is.
+    varying = linalg.block_diag(np.tril(np.ones((knots, knots)))[:, 1:], np.eye(1 + segments))
     varying[:knots] -= shares @ varying
     # Other tasks' noise covaries with this one's partly alike, and partly each in its own way.
     crossed = np.sqrt(spread * design.other_spreads / 2)[:, None] * np.c_[np.ones(others), np.eye(others)]
     base = linalg.block_diag(np.c_[np.zeros(len(shares)), spread * varying], crossed, np.diag(free_scales))
-    widths = [1, knots - 1, segments, others + 1, len(free_scales)]
+    widths = [1, knots - 1, 1, segments, others + 1, len(free_scales)]
 
-    choices = (
-        _COVARIANCES,
-        _TRENDS.items(),
-        _WANDERS.items(),
-        (_SEGMENT_GAPS if segments else {0.0: 1}).items(),
-    )
-    means, roots, log_priors = [], [], []
-    for covariance, (trend, p), (wander, q), (gap, r) in itertools.product(*choices):
-        shape = np.exp(trend * design.standard_knots)
-        root = base * np.repeat([0, wander, gap, covariance, 1], widths)
-        root[:knots, 0] = SHARE_DOUBT * spread * shape / (shares[:knots] @ shape)
-        means.append(root[:, 0] * USUAL_SHARE / SHARE_DOUBT)
-        roots.append(root)
-        log_priors.append(np.log(p * q * r))
-    return np.array(means), np.array(roots), np.array(log_priors)
+    choices = _COVARIANCES, _TRENDS, _WANDERS, _OUTLIERS, _SEGMENT_GAPS if segments else {0.0: 1.0}
+    covariance, trend, wander, outlier, gap = np.array(list(itertools.product(*choices))).T
+    chances = np.array(list(itertools.product(*(choice.values() for choice in choices[1:]))))
+    sizes = np.stack([0 * gap, wander, outlier, gap, covariance, np.ones_like(gap)], -1)
+    roots = base * np.repeat(sizes, widths, axis=1)[:, None, :]
+    shapes = np.exp(np.outer(trend, design.standard_knots))
+    roots[:, :knots, 0] = SHARE_DOUBT * spread * shapes / (shapes @ shares[:knots])[:, None]
+    log_priors = np.tile(np.log(chances).sum(axis=1), len(_COVARIANCES))
+    return roots[:, :, 0] * USUAL_SHARE / SHARE_DOUBT, roots, log_priors

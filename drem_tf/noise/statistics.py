@@ -17,8 +17,9 @@ from drem_tf.noise import calibration
 from drem_tf.noise.sample import Sample, deal, lowest, members, pack
 
 FORMAT_VERSION = 1
-SAMPLE_ROWS = 2**17  # of candidates, and of each task's feedback
-_MOST_FEEDBACK_ROWS = 2**20  # over all tasks
+CANDIDATE_ROWS = 2**17
+FEEDBACK_ROWS = 2**18  # for each task
+_ALL_FEEDBACK_ROWS = 3 * 2**19  # shared out when there are many tasks
 LEAST_PROPENSITY = 0.01
 
 
@@ -46,7 +47,7 @@ class NoiseStatistics:
         tallies = [calibration.tally(z[shown], y, weights) for z, y in zip(logits.T, labels, strict=True)]
 
         informative = _informative(config, labels, shown_sizes)
-        quota = min(SAMPLE_ROWS, _MOST_FEEDBACK_ROWS // len(config.tasks))
+        quota = min(FEEDBACK_ROWS, _ALL_FEEDBACK_ROWS // len(config.tasks))
         kept = lowest(shown_keys, shown_sizes, informative, quota)
         places = members(shown_sizes, kept)
         columns = {"labels": pack(labels.T[places]), "weight": weights[places].astype(np.float32)}
@@ -178,7 +179,7 @@ def _candidates(requests: Requests, centres: np.ndarray) -> Sample:
     config = requests.config
     rows, sizes, keys = deal(requests, np.arange(len(requests.owners)))
     paired = sizes[:, None] > 1
-    kept = lowest(keys, sizes, paired, SAMPLE_ROWS)
+    kept = lowest(keys, sizes, paired, CANDIDATE_ROWS)
     rows = rows[members(sizes, kept)]
     columns = {}
     for name, task in config.tasks.items():
@@ -188,7 +189,7 @@ def _candidates(requests: Requests, centres: np.ndarray) -> Sample:
             to_logits(requests.numbers(other)[rows], task.kind) for other in replicas(config, name)
         ]:
             columns[f"replicas:{name}"] = pack(np.stack(others, -1))
-    return _sample(requests, rows, (keys[kept], sizes[kept], paired[kept]), centres, columns, SAMPLE_ROWS)
+    return _sample(requests, rows, (keys[kept], sizes[kept], paired[kept]), centres, columns, CANDIDATE_ROWS)
 
 
 def _sample(

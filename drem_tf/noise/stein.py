@@ -6,6 +6,8 @@ So the candidates alone tell what the regression of e on a set of features would
 the features' inverse covariance times those expectations. The true logit is z - e, which feedback reveals.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import special
 
@@ -15,19 +17,26 @@ from drem_tf.noise.sample import Sample
 _KNOTS = np.array([0.005, 0.2, 0.5, 0.8, 0.995])  # quantiles between which the variance is a straight line
 _POSITION_KNOTS = 12
 _DUPLICATE = 1e-3  # share of a task's spread that the other tasks must leave unexplained
+_OUTLYING = 3.0  # standard deviations of surprise at which a row counts as half an outlier
 
 
-def hats(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """[M, knots] weights that interpolate between the knots, and are level beyond them."""
-    return np.stack([np.interp(values, knots, unit).astype(np.float32) for unit in np.eye(len(knots))], -1)
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """The noise as a vector: L weights that give the candidates' variances, then the covariances by task.
+
+    The weights are the variance at each knot, what an outlier adds to it, and what each segment adds.
+    """
+
+    levels: np.ndarray  # [M, L] times the weights, the candidates' variances
+    shares: np.ndarray  # [L] their mean
+    slopes: np.ndarray  # [F, parameters] times the vector, the regression of the noise on the features
 
 
 class Design:
-    """One task's features, and the map from its noise parameters to their coefficients.
+    """One task's F features, and how they depend on its noise.
 
-    The parameters are the variance at each knot, what each segment adds to it, and the covariance with each
-    other task's noise. The features are the task's logit (first), the other tasks' logits, the level of each
-    knot and segment, and the task's surprise (what the others do not predict of it) at each of those.
+    They are its logit (first), the other tasks' logits, the levels (of each knot, of being an outlier, and of
+    each segment), and each level times the surprise: what the other tasks do not predict of this one.
     """
 
     def __init__(self, evidence: Evidence) -> None:
@@ -40,89 +49,108 @@ class Design:
         if spreads[own] - explained @ covariance[others, own] < _DUPLICATE * spreads[own]:
             others, explained = [], explained[:0]
         self._tasks = [own, *others]
-        self._surprise = np.concatenate([[1], -explained]).astype(np.float32)
+        self._contrast = np.concatenate([[1], -explained]).astype(np.float32)
+        self.unexplained = float(spreads[own] - explained @ covariance[others, own])
         self.other_spreads = spreads[others]
         knots = evidence.calibration.quantiles(_KNOTS, evidence.logits)
         self.knots = knots if len(knots) else np.zeros(1)
-
-        features, self.levels = self._features(candidates)
-        self.shares = self.levels.mean(axis=0, dtype=np.float64)
         self.standard_knots = np.clip((self.knots - evidence.logits.mean()) / evidence.logits.std(), -5, 5)
-        self.covariance = candidates.covariance(features)
-        inverse = _inverse(self.covariance)
-        self.noise_slopes = inverse @ self._expectations()
-        self._baseline_slopes = np.zeros(len(inverse), np.float32)
-        if (baseline := self._baseline(candidates)) is not None:
-            shared = candidates.centred(baseline[:, None])[:, 0] @ features / candidates.freedom.sum()
-            self._baseline_slopes = (inverse @ shared).astype(np.float32)
 
-    @property
-    def level_columns(self) -> slice:
-        """Where the levels of the knots, then of the segments, lie among the features."""
-        return slice(len(self._tasks), len(self._tasks) + self.levels.shape[1])
+        features, self._levels, self._surprise = self._features(candidates)
+        self._centred = candidates.centred(features)
+        self.covariance = (self._centred.T @ self._centred).astype(np.float64) / candidates.freedom.sum()
+        self._inverse = _inverse(self.covariance)
+        self.segment_columns = len(self._tasks) + np.arange(len(self.knots) + 1, self._levels.shape[1])
 
-    def _features(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        logits = sample.logits[:, self._evidence.index]
-        levels = np.hstack([hats(logits, self.knots), self._evidence.membership(sample)])
-        deviations = sample.deviations[:, self._tasks]
-        return np.hstack([deviations, levels, levels * (deviations @ self._surprise)[:, None]]), levels
+    def project(self, values: np.ndarray) -> np.ndarray:
+        """[F] the regression within requests of the candidates' [M] values on the features."""
+        return (
+            self._inverse
+            @ (values.astype(np.float32) @ self._centred)
+            / self._evidence.candidates.freedom.sum()
+        )
 
-    def _expectations(self) -> np.ndarray:
-        """[features, parameters] the right side of Stein's identity, for one unit of each parameter."""
-        candidates, knots = self._evidence.candidates, self.knots
-        weights = candidates.freedom / candidates.freedom.sum()
-        surprise = candidates.deviations[:, self._tasks] @ self._surprise
-        # The levels' derivatives in the logit: steps between knots, and 0 beyond them and for segments.
-        steps = np.zeros((len(knots) + 1, self.levels.shape[1]), np.float32)
+    def parameters(self, variance: float) -> Parameters:
+        """Noise depends on the true logit. Its best guess, given about this `variance`, places each row."""
+        logits, knots, surprise = self._evidence.logits, self.knots, self._surprise
+        guesses = logits - np.float32(np.clip(variance / self.unexplained, 0, 1)) * surprise
+        levels = np.hstack([_hats(guesses, knots), self._levels[:, len(knots) :]])
+        weights = self._evidence.candidates.freedom / self._evidence.candidates.freedom.sum()
+        weighted = levels * weights[:, None]
+
+        # The derivatives of the levels, and of the levels times the surprise, in the task's own logit.
+        steps = np.zeros((len(knots) + 1, levels.shape[1]), np.float32)
         steps[1:-1, : len(knots)] = np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None]
-        rises = steps[np.searchsorted(knots, self._evidence.logits)]
-        weighted = self.levels * weights[:, None]
+        rises = steps.take(np.searchsorted(knots, logits), axis=0)
+        scale = _OUTLYING**2 * self.unexplained
+        rises[:, len(knots)] = 2 * scale * surprise / (surprise**2 + scale) ** 2
+        derivatives = np.hstack([rises, self._levels + rises * surprise[:, None]])
+        # Other tasks act through the surprise alone, and so not on the knots' levels.
+        through_surprise = weights @ derivatives
+        through_surprise[: len(knots)] = 0
+        through_surprise[levels.shape[1] :][: len(knots)] = weights @ self._levels[:, : len(knots)]
+
         shares, others = weighted.sum(axis=0, dtype=np.float64), len(self._tasks) - 1
-        return np.block(
+        expectations = np.block(
             [
                 [shares[None], np.zeros((1, others))],
                 [np.zeros((others, len(shares))), np.eye(others)],
-                [rises.T @ weighted, np.zeros((len(shares), others))],
-                [
-                    (self.levels + rises * surprise[:, None]).T @ weighted,
-                    np.outer(shares, self._surprise[1:]),
-                ],
+                [derivatives.T @ weighted, np.outer(through_surprise, self._contrast[1:])],
             ]
         )
-
-    def _baseline(self, sample: Sample) -> np.ndarray | None:
-        """The production score, made Gaussian over the candidates, as it may be on any scale."""
-        if "baseline" not in sample.rows.column_names:
-            return None
-        known = self._evidence.candidates.rows["baseline"].to_numpy()
-        known = known[np.isfinite(known)]
-        if not len(known):
-            return None
-        normal = np.linspace(-3.5, 3.5, 29)
-        scores = np.interp(
-            sample.rows["baseline"].to_numpy(), np.quantile(known, special.ndtr(normal)), normal
-        )
-        return np.nan_to_num(scores).astype(np.float32)
+        return Parameters(levels, levels.mean(axis=0, dtype=np.float64), self._inverse @ expectations)
 
     def regressors(self) -> np.ndarray:
         """The feedback rows' features, then what else moves feedback and is no noise.
 
-        That is the position, and whatever the production score knew beyond the predictions.
+        That is whatever the production score knew beyond the predictions, and the position.
         """
-        sample = self._evidence.feedback
-        features, _ = self._features(sample)
-        columns = [features]
-        if (baseline := self._baseline(sample)) is not None:
-            columns.append((baseline - features @ self._baseline_slopes)[:, None])
+        sample, candidates = self._evidence.feedback, self._evidence.candidates
+        columns = [self._features(sample)[0]]
+        if "baseline" in sample.rows.column_names:
+            scores = candidates.rows["baseline"].to_numpy()
+            known = columns[0] @ self.project(_gaussian(scores, scores)).astype(np.float32)
+            columns.append((_gaussian(sample.rows["baseline"].to_numpy(), scores) - known)[:, None])
         if "position" in sample.rows.column_names:
-            positions = sample.rows["position"].to_numpy()
-            logged = np.isfinite(positions)
-            knots = np.unique(positions[logged])
-            if len(knots) > _POSITION_KNOTS:  # attention falls fastest at the top, so knots crowd there
-                knots = knots[np.unique(np.geomspace(1, len(knots), _POSITION_KNOTS).round().astype(int)) - 1]
-            if len(knots):
-                columns.append(np.nan_to_num(hats(positions, knots)))
+            columns.append(_position_effects(sample.rows["position"].to_numpy()))
+        elif "baseline" in sample.rows.column_names:  # its order is the best guess at the positions
+            order = np.lexsort((-sample.rows["baseline"].to_numpy(), sample.owners))
+            columns.append(
+                _position_effects(np.argsort(order) - np.searchsorted(sample.owners, sample.owners))
+            )
         return np.hstack(columns)
+
+    def _features(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """[M, F] features, and the [M, L] levels and [M] surprises in them."""
+        deviations = sample.deviations[:, self._tasks]
+        surprise = deviations @ self._contrast
+        outlying = surprise**2 / (surprise**2 + _OUTLYING**2 * self.unexplained)
+        hats = _hats(sample.logits[:, self._evidence.index], self.knots)
+        levels = np.hstack([hats, outlying[:, None], self._evidence.membership(sample)])
+        return np.hstack([deviations, levels, levels * surprise[:, None]]), levels, surprise
+
+
+def _hats(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """[M, knots] weights that interpolate between the knots, and are level beyond them."""
+    places = np.interp(values, knots, np.arange(len(knots))).astype(np.float32)
+    return np.maximum(1 - np.abs(places[:, None] - np.arange(len(knots), dtype=np.float32)), 0)
+
+
+def _gaussian(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """`values` on the scale that makes `reference` standard normal; 0 where missing."""
+    reference = reference[np.isfinite(reference)]
+    if not len(reference):
+        return np.zeros(len(values), np.float32)
+    normal = np.linspace(-3.5, 3.5, 29)
+    return np.nan_to_num(np.interp(values, np.quantile(reference, special.ndtr(normal)), normal)).astype("f4")
+
+
+def _position_effects(positions: np.ndarray) -> np.ndarray:
+    """[M, E] a free effect for each position, or for each of a few between which the rest lie."""
+    knots = np.unique(positions[np.isfinite(positions)])
+    if len(knots) > _POSITION_KNOTS:  # attention falls fastest at the top, so the knots crowd there
+        knots = knots[np.unique(np.geomspace(1, len(knots), _POSITION_KNOTS).round().astype(int)) - 1]
+    return np.nan_to_num(_hats(positions, knots)) if len(knots) else np.empty((len(positions), 0), np.float32)
 
 
 def _inverse(covariance: np.ndarray) -> np.ndarray:
