@@ -10,7 +10,7 @@ from drem_tf import ops
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import from_logits
-from drem_tf.evaluation import formulas, lists, names
+from drem_tf.evaluation import formulas, names
 from drem_tf.evaluation.measurements import Measurements
 from drem_tf.evaluation.tally import Tally
 from drem_tf.evaluation.user_values import ratio
@@ -74,7 +74,7 @@ def _sample_pairs(requests: Requests) -> np.ndarray:
 
 
 def _order(values: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """1 where a pair's first value is the higher, -1 where the second is, and 0 if they tie or are missing."""
+    """1 where a pair's first value is the higher, -1 where the second is, and 0 for a tie or a NaN."""
     first, second = values[pairs[:, 0]], values[pairs[:, 1]]
     return (first > second).astype(np.float32) - (first < second)
 
@@ -122,7 +122,7 @@ def _top_of_list(requests: Requests, clean: Scores, noisy: Scores) -> tuple[dict
     totals |= {("overlap", name): np.zeros(()) for name in clean}
     totals |= {("stability", name): np.zeros(()) for name in noisy}
     chosen = np.zeros((len(requests.owners), len(clean)), np.float32)
-    for indices, rows in lists.batches(requests):
+    for indices, rows in requests.by_length():
         if not len(rows := rows[long[indices]]):
             continue
         mask, reference = rows >= 0, clean[_reference(clean)][rows]

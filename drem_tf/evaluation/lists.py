@@ -1,53 +1,33 @@
 """The metrics of `drem_tf.ops` for each of R requests of any lengths, for S scorers at once."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.data.requests import Requests, pad
 from drem_tf.evaluation import names
 
-# Slots and pairs of slots per call, times tasks. The first keeps a call's tensors in the processor's cache.
+# The most slots, and pairs of slots, in one call, times the number of tasks.
 _SLOTS, _PAIRS = 2**17, 2**22
 
 
-def batches(requests: Requests) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """`Requests.by_length`, in parts of bounded size and with no padding that all of a part's lists share."""
-    tasks = len(requests.config.tasks)
-    for indices, rows in requests.by_length():
-        order = np.argsort(requests.sizes[indices], kind="stable")
-        step = max(1, min(_SLOTS // rows.shape[1], _PAIRS // rows.shape[1] ** 2) // tasks)
-        for start in range(0, len(order), step):
-            part = order[start : start + step]
-            yield indices[part], rows[part, : requests.sizes[indices[part[-1]]]]
-
-
-def pair_counts(
-    requests: Requests, scores: np.ndarray, reference: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def pair_counts(requests: Requests, scores: np.ndarray, reference: np.ndarray) -> list[np.ndarray]:
     """[R, S, K] the pairs of `reference` [M, K] that `scores` [M, S] get right, and [R, K] of how many."""
-    right = np.zeros((len(requests), scores.shape[1], reference.shape[1]), np.float32)
-    pairs = np.zeros((len(requests), reference.shape[1]), np.float32)
-    for indices, rows in batches(requests):
-        padded = pad(reference, rows, np.nan)
-        for s, column in enumerate(scores.T):
-            right[indices, s], pairs[indices] = ops.pair_counts(column[rows], padded)
-    return right, pairs
+    shape = (scores.shape[1], reference.shape[1])
+    return _per_request(ops.pair_counts, requests, scores, reference, [shape, shape[1:]])
 
 
 def feedback_metrics(requests: Requests, scores: np.ndarray, k: int) -> dict[str, np.ndarray]:
     """[R, S, K] NDCG@k, HR@k and reciprocal rank of `scores` [M, S]; NaN where a request has no positive."""
-    shape = (len(requests), scores.shape[1], len(requests.config.tasks))
-    found = {name: np.empty(shape, np.float32) for name in (names.NDCG, names.HIT_RATE, names.MRR)}
-    for indices, rows in batches(requests):
-        labels = pad(requests.labels, rows, np.nan)
-        for s, column in enumerate(scores.T):
-            padded = column[rows]
-            found[names.NDCG][indices, s] = ops.ndcg(padded, labels, k)
-            found[names.HIT_RATE][indices, s] = ops.hit_rate(padded, labels, k)
-            found[names.MRR][indices, s] = ops.reciprocal_rank(padded, labels)
-    return found
+    shapes = [requests.labels.shape[1:]] * 3
+    each = [_per_request(_ranking, requests, column, requests.labels, shapes, k) for column in scores.T]
+    return {
+        name: np.stack(x, 1) for name, *x in zip((names.NDCG, names.HIT_RATE, names.MRR), *each, strict=True)
+    }
 
 
 def shown_only(requests: Requests) -> tuple[np.ndarray, Requests]:
@@ -58,3 +38,40 @@ def shown_only(requests: Requests) -> tuple[np.ndarray, Requests]:
         return kept, requests
     offsets = np.concatenate([[0], np.cumsum(sizes[kept])])
     return kept, Requests(requests.table.take(np.flatnonzero(requests.shown)), offsets, requests.config)
+
+
+def _ranking(scores: tf.Tensor, labels: tf.Tensor, k: int) -> tuple[tf.Tensor, ...]:
+    return ops.ndcg(scores, labels, k), ops.hit_rate(scores, labels, k), ops.reciprocal_rank(scores, labels)
+
+
+@functools.cache
+def _compiled(metric: Callable[..., Any]) -> Callable[..., Any]:
+    return tf.function(metric, jit_compile=True, autograph=False)
+
+
+def _per_request(
+    metric: Callable[..., Any],
+    requests: Requests,
+    scores: np.ndarray,
+    reference: np.ndarray,
+    shapes: list[tuple[int, ...]],
+    *options: int,
+) -> list[np.ndarray]:
+    """`metric(scores, reference, *options)` on padded batches. Each result is [R, *shape]."""
+    results = [np.empty((len(requests), *shape), np.float32) for shape in shapes]
+    for indices, rows in requests.by_length():
+        grain = max(1, rows.shape[1] // 8)
+        width = grain * -(-requests.sizes[indices].max() // grain)
+        rows = rows[:, :width]
+        step = max(1, min(_SLOTS // width, _PAIRS // width**2) // reference.shape[1])
+        # XLA is ten times as fast, but compiles for a fifth of a second for each shape. So it gets full
+        # batches only, and no lists of a length that cannot fill one.
+        call = metric
+        if len(indices) >= step:
+            call, rows = _compiled(metric), np.pad(rows, [(0, -len(rows) % step), (0, 0)], constant_values=-1)
+        for start in range(0, len(indices), step):
+            part, batch = indices[start : start + step], rows[start : start + step]
+            values = call(scores.take(batch, axis=0), pad(reference, batch, np.nan), *options)
+            for result, value in zip(results, values, strict=True):
+                result[part] = value.numpy()[: len(part)]
+    return results
