@@ -1,12 +1,18 @@
 """Sums over the N x N grid of a request's pairs. Here the item axis is last, which is what vectorises."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from drem_tf.ops.scales import floats, present
 
-Side = Sequence[tf.Tensor]
+# Tensors [..., N] that broadcast with each other, by name. A value may also be a list of them.
+Items = dict[str, Any]
+
+# The most cells of the grid that one tensor holds, so that memory does not grow with N squared.
+TILE_CELLS = 2**21
 
 
 def by_task(values: tf.Tensor) -> tf.Tensor:
@@ -14,13 +20,45 @@ def by_task(values: tf.Tensor) -> tf.Tensor:
     return tf.transpose(floats(values), [0, 2, 1])
 
 
-def row_sums(terms: Callable[[Side, Side], Side], items: Side) -> list[tf.Tensor]:
-    """For each of `terms(i, j)`, its sum over j: [..., N]. `i` and `j` are `items` [..., N], crossed."""
-    grids = terms(
-        tf.nest.map_structure(lambda x: x[..., None, :], items),
-        tf.nest.map_structure(lambda x: x[..., :, None], items),
-    )
-    return [tf.reduce_sum(grid, -2) for grid in grids]
+def row_sums(
+    terms: Callable[[Items, Items], list[tf.Tensor]], count: int, items: Items, fold: int = 8
+) -> list[tf.Tensor]:
+    """The sums over j, each [..., N], of the `count` tensors `terms(i, j)`. No gradient passes.
+
+    `i` and `j` are `items`, shaped to broadcast into a grid. `j` is padded with NaN, where terms must be 0.
+
+    XLA writes a tensor to memory before it reduces it, which costs more than most terms do. So `fold` strips
+    of the grid are first added in one fused loop, at the price of tracing `terms` that many times.
+    """
+    items = tf.nest.map_structure(tf.stop_gradient, items)
+    zeros = sum(tf.zeros_like(x) for x in tf.nest.flatten(items))
+    *outer, slots = _shape(zeros)
+    if not _compiling() or (isinstance(slots, int) and slots <= 32):
+        fold = 1
+    rows = _at_least_one(TILE_CELLS // _at_least_one(math.prod(outer) * slots))
+    tiles = _at_least_one(-(-slots // (rows * fold)))
+    rows = -(-slots // (tiles * fold))
+
+    def cut(x: tf.Tensor) -> tf.Tensor:
+        padding = [[0, 0]] * (x.shape.rank - 1) + [[0, tiles * fold * rows - slots]]
+        x = tf.pad(x, padding, constant_values=math.nan)
+        return tf.reshape(x, [*_shape(x)[:-1], tiles * fold, rows, 1])
+
+    i = tf.nest.map_structure(lambda x: x[..., None, :], items)
+    strips = tf.nest.map_structure(cut, items)
+
+    def strip(index: tf.Tensor) -> Items:
+        return tf.nest.map_structure(lambda x: x[..., index, :, :], strips)
+
+    def add_tile(tile: tf.Tensor, sums: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        grids = zip(*[terms(i, strip(tile * fold + part)) for part in range(fold)], strict=True)
+        sums = [total + tf.reduce_sum(tf.add_n(parts), -2) for total, parts in zip(sums, grids, strict=True)]
+        return tile + 1, [tf.ensure_shape(total, zeros.shape) for total in sums]
+
+    start = (0, [zeros] * count)
+    if isinstance(tiles, int) and tiles == 1:
+        return add_tile(*start)[1]
+    return tf.while_loop(lambda tile, _: tile < tiles, add_tile, start, parallel_iterations=1)[1]
 
 
 def standings(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -28,14 +66,29 @@ def standings(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
     NaN is above nothing and equal to nothing.
     """
-    if tf.__internal__.get_enclosing_xla_context() is not None:
+    if _compiling():
         # XLA sorts slowly, and then searches by comparing every pair anyway.
-        above, tied = row_sums(lambda i, j: [floats(j[0] > i[0]), floats(j[0] == i[0])], [values])
+        above, tied = row_sums(
+            lambda i, j: [floats(j["x"] > i["x"]), floats(j["x"] == i["x"])], 2, {"x": values}
+        )
         return above, tied
     known = present(values)
-    keys = tf.where(known, -values, float("inf"))
+    keys = tf.where(known, -values, math.inf)
     ordered = tf.sort(keys)
     above = floats(tf.searchsorted(ordered, keys, side="left"))
     through = floats(tf.searchsorted(ordered, keys, side="right"))
     through = tf.minimum(through, tf.reduce_sum(floats(known), -1, keepdims=True))
     return tf.where(known, above, 0.0), tf.where(known, through - above, 0.0)
+
+
+def _compiling() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def _shape(x: tf.Tensor) -> list[Any]:
+    """Python integers where the sizes are known, and tensors elsewhere."""
+    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+
+def _at_least_one(size: Any) -> Any:
+    return max(size, 1) if isinstance(size, int) else tf.maximum(size, 1)

@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from drem_tf.ops.grid import Side, row_sums
+from drem_tf.ops.grid import Items, row_sums
+from drem_tf.ops.pairs import weighed, weight_items
 from drem_tf.ops.scales import floats, present
 from drem_tf.ops.wins import Wins
 
@@ -78,7 +79,7 @@ def _logistic(
     teacher: tf.Tensor | None,
     shares: tf.Tensor,
     item_weights: tf.Tensor | None,
-    views: Side,
+    views: list[tf.Tensor],
     counts: Callable[..., tf.Tensor],
 ) -> tf.Tensor:
     """[B] the sum over i < j of n_ij (log(2 cosh(D / 2)) - t_ij D / 2).
@@ -86,30 +87,25 @@ def _logistic(
     n_ij adds up the `shares` of the tasks whose margins in `views` make the pair count; t_ij is the order of
     `teacher`, or 0.
     """
-    tasks = list(zip(*[tf.unstack(view, axis=-1) for view in views], strict=True))
-    extras = {"teacher": teacher, "weights": None if item_weights is None else floats(item_weights)}
-    extras = {name: x for name, x in extras.items() if x is not None}
+    items = {"z": list(zip(*[tf.unstack(view, axis=-1) for view in views], strict=True))}
+    items |= weight_items(item_weights, rank=2) | ({} if teacher is None else {"teacher": teacher})
+    task_shares = tf.unstack(shares[:, None, None], axis=-1)
 
-    def terms(i, j):
-        n = tf.add_n(
-            [
-                tf.where(counts(*[a - b for a, b in zip(z_i, z_j, strict=True)]), share[:, None, None], 0.0)
-                for z_i, z_j, share in zip(i["tasks"], j["tasks"], tf.unstack(shares, axis=-1), strict=True)
-            ]
-        )
-        if "weights" in i:
-            n = n * i["weights"] * j["weights"]
-        half = (i["scores"] - j["scores"]) / 2
+    def terms(i: Items, j: Items) -> list[tf.Tensor]:
+        tasks = zip(i["z"], j["z"], task_shares, strict=True)
+        n = tf.add_n([tf.where(counts(*map(tf.subtract, a, b)), share, 0.0) for a, b, share in tasks])
+        half = i["half"] - j["half"]
         slope = tf.tanh(half)
+        # log(2 cosh(x)), from the tanh that the gradient needs anyway, and with no overflow.
         value = tf.abs(half) + math.log(2) - tf.math.log(1 + tf.abs(slope))
-        if "teacher" in i:
+        if teacher is not None:
             order = floats(i["teacher"] > j["teacher"]) - floats(i["teacher"] < j["teacher"])
             value, slope = value - order * half, slope - order
-        return [n * value, n * slope]
+        return [tf.where(n == 0, 0.0, weighed(n * term, i, j)) for term in (value, slope)]
 
     @tf.custom_gradient
     def loss(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        value, slope = row_sums(terms, {"scores": scores, "tasks": tasks, **extras})
+        value, slope = row_sums(terms, 2, {"half": scores / 2, **items}, fold=4)
         return tf.reduce_sum(value, -1) / 2, lambda upstream: upstream[:, None] * slope / 2
 
     return loss(scores)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from drem_tf.ops.grid import Side, by_task, row_sums, standings
+from drem_tf.ops.grid import Items, by_task, row_sums, standings
 from drem_tf.ops.scales import floats, present
 
 
@@ -26,7 +26,12 @@ def count_pairs(logits: tf.Tensor, item_weights: tf.Tensor | None = None) -> tf.
     """[B, K] how many pairs each task orders. With `item_weights` [B, N], a pair counts as their product."""
     if item_weights is None:
         return tf.reduce_sum(standings(by_task(logits))[0], -1)
-    return tf.reduce_sum(pair_sums(tf.multiply, logits, item_weights), 1)
+
+    def beats(i: Items, j: Items) -> list[tf.Tensor]:
+        return [tf.where(i["z"] > j["z"], weighed(1.0, i, j), 0.0)]
+
+    (sums,) = row_sums(beats, 1, {"z": by_task(logits), **weight_items(item_weights, rank=3)})
+    return tf.reduce_sum(sums, -1)
 
 
 def pair_counts(
@@ -34,21 +39,31 @@ def pair_counts(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """[B, K] how many of the pairs that `reference` orders the scores get right, and [B, K] of how many.
 
-    A pair of equal scores counts as half right, and a pair with a NaN score as wrong.
+    A pair of equal scores counts as half right, and a pair with a NaN score as wrong. Scores [B, N, V] of V
+    rankers give [B, V, K] right pairs.
     """
 
-    def right(i: Side, j: Side) -> Side:
-        credit = tf.where(i[1] > j[1], 1.0, tf.where(i[1] == j[1], 0.5, 0.0))
-        return [tf.where(i[0] > j[0], credit * pair_weight(i[2:], j[2:]), 0.0)]
+    def right(i: Items, j: Items) -> list[tf.Tensor]:
+        credit = tf.where(i["s"] > j["s"], 1.0, tf.where(i["s"] == j["s"], 0.5, 0.0))
+        return [tf.where(i["z"] > j["z"], weighed(credit, i, j), 0.0)]
 
-    (sums,) = row_sums(right, [by_task(reference), floats(scores)[:, None], *weight_items(item_weights)])
+    scores, z = floats(scores), by_task(reference)
+    if scores.shape.rank == 3:
+        scores, z = by_task(scores), z[:, None]
+    (sums,) = row_sums(
+        right, 1, {"z": z, "s": scores[..., None, :], **weight_items(item_weights, z.shape.rank)}
+    )
     return tf.reduce_sum(sums, -1), count_pairs(reference, item_weights)
 
 
-def weight_items(item_weights: tf.Tensor | None) -> Side:
-    """What to add to the items of `row_sums` so that `pair_weight` finds it: nothing without weights."""
-    return [] if item_weights is None else [floats(item_weights)[:, None]]
+def weight_items(item_weights: tf.Tensor | None, rank: int) -> Items:
+    """Weights [B, N], if there are any, as one of the items of `row_sums`, where `weighed` finds them."""
+    return (
+        {}
+        if item_weights is None
+        else {"weights": floats(item_weights)[(..., *[None] * (rank - 2), slice(None))]}
+    )
 
 
-def pair_weight(i: Side, j: Side) -> tf.Tensor | float:
-    return i[0] * j[0] if i else 1.0
+def weighed(term: tf.Tensor, i: Items, j: Items) -> tf.Tensor:
+    return term * i["weights"] * j["weights"] if "weights" in i else term

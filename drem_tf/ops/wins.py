@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from drem_tf.ops.grid import Side, by_task, row_sums
+from drem_tf.ops.grid import Items, by_task, row_sums
 from drem_tf.ops.noise import TINY
-from drem_tf.ops.pairs import count_pairs, pair_weight, weight_items
+from drem_tf.ops.pairs import count_pairs, weighed, weight_items
 from drem_tf.ops.scales import floats
 
 
@@ -46,12 +46,18 @@ def _wins(
     variance: tf.Tensor,
     item_weights: tf.Tensor | None,
 ) -> Wins:
-    def signed_credit(i: Side, j: Side) -> Side:
-        margin = i[0] - j[0]
-        # 1 - 2 Phi(-x) = erf(x / sqrt(2)), at a third of the cost.
-        u = credit(tf.math.erf(tf.abs(margin) * tf.math.rsqrt(i[1] + j[1]))) * pair_weight(i[2:], j[2:])
+    items = {"z": by_task(logits), **weight_items(item_weights, rank=3)}
+    variance = floats(variance)
+    if variance.shape.rank > 1:
+        items["v"] = by_task(tf.broadcast_to(variance, tf.shape(logits)))
+
+    def signed_credit(i: Items, j: Items) -> list[tf.Tensor]:
+        margin = i["z"] - j["z"]
+        # A variance per task needs no square root per pair.
+        spread = i["v"] + j["v"] if "v" in i else 2 * variance[..., None, None]
+        # 1 - 2 Phi(-x) = erf(x / sqrt(2)), which is cheaper.
+        u = weighed(credit(tf.math.erf(tf.abs(margin) * tf.math.rsqrt(2 * spread + TINY))), i, j)
         return [tf.where(margin > 0, u, tf.where(margin < 0, -u, 0.0))]
 
-    spread = tf.broadcast_to(2 * floats(variance) + TINY, tf.shape(logits))
-    (wins,) = row_sums(signed_credit, [by_task(logits), by_task(spread), *weight_items(item_weights)])
+    (wins,) = row_sums(signed_credit, 1, items)
     return Wins(tf.stop_gradient(by_task(wins)), tf.stop_gradient(count_pairs(logits, item_weights)))

@@ -71,3 +71,15 @@ def test_wins_follow_the_flip_probability_of_tfp(mode):
     flips = compiled(ops.flip_probability, mode, b.logits, b.variance)(b.logits, b.variance).numpy()
     signs = np.sign(b.logits[:, :, None] - b.logits[:, None])
     np.testing.assert_allclose(wins, np.nansum(signs * (0.5 - flips), 2), atol=1e-5)
+
+
+@every_mode
+def test_long_lists_are_summed_tile_by_tile_to_the_same_result(mode, monkeypatch):
+    b = literal.batch(7, requests=2, slots=37, tasks=2)
+    rest = arguments(b, weighted=True)
+    fast, slow = FORMS["robust"]
+    _, whole_gradient = compiled(with_gradient(fast), "eager")(b.scores, *rest)
+    monkeypatch.setattr("drem_tf.ops.grid.TILE_CELLS", 300)
+    value, gradient = compiled(with_gradient(fast), mode, b.scores, *rest)(b.scores, *rest)
+    np.testing.assert_allclose(value, slow(b.scores, *rest), atol=2e-5)
+    np.testing.assert_allclose(gradient, whole_gradient, atol=1e-6)

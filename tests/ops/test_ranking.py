@@ -84,3 +84,12 @@ def test_logits_are_those_of_the_data_package(kind, mode):
     logits = compiled(lambda x: ops.to_logits(x, kind), mode, values)(values).numpy()
     np.testing.assert_allclose(logits, scales.to_logits(values, kind), rtol=1e-6)
     np.testing.assert_allclose(ops.from_logits(logits, kind), scales.from_logits(logits, kind), rtol=1e-5)
+
+
+def test_pair_counts_of_several_rankers_are_those_of_each():
+    b = literal.batch(4)
+    rankers = [b.scores, -b.scores, b.scores * 0]
+    right, pairs = ops.pair_counts(np.stack(rankers, -1), b.logits, b.item_weights)
+    each = [ops.pair_counts(scores, b.logits, b.item_weights)[0] for scores in rankers]
+    np.testing.assert_array_equal(right, np.stack(each, 1))
+    np.testing.assert_array_equal(right[:, 2], pairs / 2)
