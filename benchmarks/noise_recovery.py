@@ -104,6 +104,7 @@ def coverage(seed: int) -> None:
         "top 6 of 60": top,
         "top 6 of 60, noise grows with the logit": top | {"noise_slope": 0.3},
         "top 6 of 60, new items twice as noisy": top | {"new_item_noise": 2},
+        "top 6 of 60, noise correlated 0.3": top | {"correlation": 0.3},
         "one replica": random | {"replicas": 1},
     }
     rows = []
@@ -148,7 +149,7 @@ def shown_only(requests: Requests) -> Requests:
 
 def limits(seed: int) -> None:
     random, top = EXPOSURES["6 of 24 at random"], EXPOSURES["top 6 of 60"]
-    sampled = random | {"exposure": "sampled", "insight": 1}
+    sampled = {"items": 11, "exposure": "sampled", "insight": 1}
     blind = without("position", "baseline")
     settings = {
         "Top 6 of 60, everything logged": top,

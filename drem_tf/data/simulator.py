@@ -89,7 +89,7 @@ def simulate(
         kinds: The scale on which predictions are logged, likewise. An amount has continuous feedback.
         shown: Items shown per request; None shows all. Other rows have labels of 0 and no position.
         exposure: Items are picked and ordered by the production score ("rank") or by chance ("random").
-            "sampled" draws up to about `shown` of them with a logged propensity that grows with the score.
+            "sampled" ignores `shown` and draws each by a logged propensity that grows with the score.
         insight: How much the production score knows of the items' true appeal, beyond the predictions.
         position_bias: The feedback's logit falls by this times the log of the position.
         bias: Added to every logit.
@@ -151,9 +151,8 @@ def simulate(
     priority = production if exposure == "rank" else normal(len(owners))
     logged = {}
     if exposure == "sampled":
-        odds = np.exp(4.0 * production)
-        chances = 0.7 * odds / np.add.reduceat(odds, offsets[:-1])[owners] + 0.3 / sizes[owners]
-        logged["propensity"] = np.minimum((shown or most) * chances, 1).astype(np.float32)
+        lead = production - (np.add.reduceat(production, offsets[:-1]) / sizes)[owners]
+        logged["propensity"] = (0.1 + 0.9 * special.expit(4 * lead)).astype(np.float32)
         priority[rng.random(len(owners)) >= logged["propensity"]] = -np.inf
     rows, positions = _expose(priority, sizes, most if logged else shown or most)
 

@@ -11,6 +11,7 @@ from drem_tf.noise.stein import Design
 LEAST_GROUPS = 20
 _MOST_SHARE = 0.98  # of the spread; a reliability of exactly 0 would leave no order to learn
 _FREE_SCALE = 1.0  # likely size, in logits, of the effect of a position or of a segment's bias
+_MOST_DOUBT = 1.0  # the correction for it is an expansion in small doubts
 _ROUNDS = 3
 
 
@@ -71,7 +72,7 @@ class _Fit:
         explained = slopes @ self._design.covariance @ slopes
         # The true logit's own variance, given the other tasks: the value that leaves the right mean doubt.
         signal = (mean - explained) * mean / explained if 0 < explained < mean else 0
-        self._infer(mean, variances * signal / (variances + signal + 1e-30))
+        self._infer(mean, np.minimum(variances * signal / (variances + signal + 1e-30), _MOST_DOUBT))
 
     def profile(self, support: np.ndarray) -> Profile:
         parameters, most = self._parameters, _MOST_SHARE * self._spread
