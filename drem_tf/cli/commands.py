@@ -2,7 +2,6 @@
 
 import os
 from argparse import Namespace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -32,36 +31,58 @@ def fit(args: Namespace, console: Console) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     data, config = _training_input(args)
+    if args.window is not None and args.window < 1:
+        raise InputError(f"--window is a number of days, from 1 up, not {args.window}.")
     from tfx_pipeline import runner
 
-    outcome = runner.run(data, config, args.out, args.beam_args)
+    window = args.window or 0
+    if args.compile:
+        runner.compile_spec(data, config, args.out, args.compile, args.image, args.beam_args, window)
+        console.out(f"Pipeline spec  {args.compile}")
+        return 0
+    outcome = runner.run(data, config, args.out, args.beam_args, window)
     _show(outcome, console)
     return 0 if outcome.accepted else REFUSED
 
 
 def noise(args: Namespace, console: Console) -> None:
     config = Config.load(args.config)
-    out, page = Path(args.out), Path(args.out).with_suffix(".html")
-    if out.suffix != ".json":
+    out, page = args.out, args.out.removesuffix(".json") + ".html"
+    if not out.endswith(".json"):
         raise InputError(f"--out must name a .json file, not {out}.")
-    from beam import jobs
+    from beam import files, jobs
     from drem_tf.noise import NoiseModel
     from drem_tf.report import render_noise, terminal
 
-    earlier = NoiseModel.load(args.earlier) if args.earlier else None
-    out.parent.mkdir(parents=True, exist_ok=True)
-    model = jobs.noise(args.data, config, args.beam_args)
-    model.save(out)
-    page.write_text(render_noise(model, earlier), encoding="utf-8")
-    console.print(terminal.noise_summary(model))
+    earlier = None
+    if args.earlier:
+        with files.downloaded(args.earlier) as path:
+            earlier = NoiseModel.load(path)
+    with files.uploaded(out) as path:
+        model = jobs.noise(args.data, config, args.beam_args)
+        model.save(path)
+    files.write(page, render_noise(model, earlier).encode())
+    console.print(terminal.noise_summary(model, earlier))
     console.out(f"\nNoise file  {out}\nReport      {page}")
 
 
 def score(args: Namespace, console: Console) -> None:
-    from drem_tf.jobs.score import score
+    if args.beam_args or "://" in args.data or "://" in args.out:
+        from beam import jobs
 
-    score(args.model, args.data, args.out, explain=args.explain)
+        jobs.score(args.model, args.data, args.out, args.beam_args, args.explain)
+    else:
+        from drem_tf.jobs.score import score
+
+        score(args.model, args.data, args.out, explain=args.explain)
     console.out(f"Scores  {args.out}")
+
+
+def data(args: Namespace, console: Console) -> None:
+    from drem_tf.jobs import kuairand
+
+    table, config = kuairand.prepare(args.folder, args.out, args.seed)
+    console.out(f"{kuairand.CREDIT}\n\nTable   {table}\nConfig  {config}")
 
 
 def _training_input(args: Namespace) -> tuple[str, Config]:

@@ -59,6 +59,15 @@ def parser() -> argparse.ArgumentParser:
     add = command("run", "run the TFX pipeline, and push the model if it passes the gate", _BEAM)
     training_job(add)
     model_choice(add)
+    add(
+        "--window",
+        type=int,
+        metavar="DAYS",
+        help="a daily run: train on the newest dated folder in --data, starting from the last pushed model, "
+        "and measure the noise over this many days",
+    )
+    add("--compile", metavar="FILE", help="run nothing; write a Vertex AI / Kubeflow spec, .json or .yaml")
+    add("--image", default=f"drem_tf:{VERSION}", help="the image for the spec's steps (default: %(default)s)")
 
     add = command("fit", "do the same job in one process, without TFX or Beam, and always export")
     training_job(add)
@@ -78,8 +87,14 @@ def parser() -> argparse.ArgumentParser:
     add = command("score", "write the table again with `score` and `rank` columns", _BEAM)
     add("--model", required=True, metavar="DIR", help="the folder of a run or a fit, or a SavedModel's")
     add("--data", required=True, help=_DATA)
-    add("--out", required=True, metavar="FILE", help="a .parquet, .csv or .jsonl file")
+    add("--out", required=True, metavar="FILE", help="a .parquet, .csv or .jsonl file; on Beam, a folder")
     add("--explain", action="store_true", help="add each task's share of the score, and the remainder")
+
+    add = command("data", "turn a public data set into a scored table and its config")
+    add("name", choices=["kuairand"], help="KuaiRand-Pure, from Zenodo record 10439422")
+    add("folder", metavar="DIR", help="the folder that holds the data set's files")
+    add("--out", default="kuairand", metavar="DIR", help="the folder to write to (default: %(default)s)")
+    add("--seed", type=int, default=0, metavar="N", help="the upstream model's seed")
     return root
 
 

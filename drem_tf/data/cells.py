@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from drem_tf.data.text_files import connect, relation
+from drem_tf.errors import InputError
 
+_MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 _WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y"], "1"),
     **dict.fromkeys(["false", "f", "no", "n"], "0"),
-    **dict.fromkeys(["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"], "nan"),
+    **dict.fromkeys(_MISSING, "nan"),
 }
 _NUMBER = r"^([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity))$"
 
@@ -21,12 +24,15 @@ _DAY_FIRST = ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y", "%d.%m.%y", "%d.%m.%Y")
 _MONTH_FIRST = ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y")
 
 
-class BadCell(Exception):
+class BadCell(InputError):
     """The value at `index` cannot be used; `problem` finishes a sentence about it."""
 
     def __init__(self, index: int, problem: str) -> None:
         super().__init__(index, problem)
         self.index, self.problem = index, problem
+
+    def __str__(self) -> str:
+        return f"A value is {self.problem}"
 
 
 def refuse(bad: np.ndarray, problem: str) -> None:
@@ -103,7 +109,8 @@ def to_times(values: pa.Array, decimal: str | None, time_format: str | None) -> 
             pass
     encoded = pc.utf8_trim_whitespace(to_text(values)).dictionary_encode()
     indices = encoded.indices.to_numpy()
-    given = ~pc.is_in(pc.utf8_lower(encoded.dictionary), value_set=_MISSING).to_numpy(zero_copy_only=False)
+    missing = pc.is_in(pc.utf8_lower(encoded.dictionary), value_set=pa.array(_MISSING))
+    given = ~missing.to_numpy(zero_copy_only=False)
     readings = _readings(encoded.dictionary, time_format)
     unread = [np.isnan(reading) & given for reading in readings]
     advice = 'Set data.time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M".'
@@ -113,24 +120,25 @@ def to_times(values: pa.Array, decimal: str | None, time_format: str | None) -> 
     return complete[0][indices]
 
 
-_MISSING = pa.array(["nan", *(word for word, number in _WORDS.items() if number == "nan")])
-
-
 def _readings(texts: pa.Array, time_format: str | None) -> list[np.ndarray]:
     """The times with the day first and with the month first, or in the one given format."""
-    query = "SELECT epoch(coalesce(try_strptime(t, ?)::TIMESTAMPTZ, {})) FROM texts"
     iso = "CASE WHEN regexp_matches(t, '^\\d{4}') THEN try_cast(t AS TIMESTAMPTZ) END"
+    spelled = "try_strptime(t, getvariable('formats'))::TIMESTAMPTZ"
+    seconds = f"epoch({spelled})" if time_format else f"epoch(coalesce({iso}, {spelled}))"
     choices = [
         [date + clock for date in (*order, *_NAMED_MONTHS) for clock in _CLOCKS]
         for order in (_DAY_FIRST, _MONTH_FIRST)
     ]
+    readings = []
     with connect() as database:
-        relation(database, pa.table({"t": texts})).create_view("texts")
-        results = [
-            database.execute(query.format("NULL" if time_format else iso), [formats]).to_arrow_table()
-            for formats in ([[time_format]] if time_format else choices)
-        ]
-    return [result.column(0).to_numpy() for result in results]
+        for formats in [[time_format]] if time_format else choices:
+            database.execute("SET VARIABLE formats = ?", [formats])
+            try:
+                times = relation(database, pa.table({"t": texts})).select(seconds).to_arrow_table()
+            except duckdb.InvalidInputException as error:
+                raise InputError(f"data.time_format cannot be used. {error}") from error
+            readings.append(times.column(0).to_numpy())
+    return readings
 
 
 def _ungrouped(values: pa.Array, separator: str, decimal: str) -> pa.Array:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
 
+import pyarrow as pa
+
 
 class FileSystem(Protocol):
     """Pieces carry one to their worker, so it must be picklable."""
@@ -39,12 +41,18 @@ LOCAL = LocalFiles()
 
 @contextlib.contextmanager
 def on_disk(path: str, files: FileSystem) -> Iterator[str]:
-    """A local path with the file's bytes, for a reader that opens files itself."""
-    if isinstance(files, LocalFiles):
+    """A local path with the file's uncompressed bytes, for a reader that opens files itself."""
+    if isinstance(files, LocalFiles) and not codec_of(path):
         yield os.path.abspath(path)
         return
-    with tempfile.TemporaryDirectory(prefix="drem-") as folder:
-        copy = os.path.join(folder, os.path.basename(path))
-        with files.open(path) as source, open(copy, "wb") as target:
-            shutil.copyfileobj(source, target)
-        yield copy
+    with tempfile.NamedTemporaryFile(prefix="drem-") as copy:
+        with files.open(path) as source:
+            # DuckDB can decompress too, but may take a file that was cut short for a whole one.
+            shutil.copyfileobj(pa.input_stream(source, codec_of(path)), copy, 1 << 20)
+        copy.flush()
+        yield copy.name
+
+
+def codec_of(path: str) -> str | None:
+    """The compression that a file's name announces."""
+    return {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}.get(os.path.splitext(path)[1].lower())

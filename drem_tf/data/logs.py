@@ -114,14 +114,23 @@ def grouped(tables: Iterable[pa.Table], config: Config, shards: int) -> Iterator
 
 
 def checked_files(pieces: list[reader.Piece], config: Config) -> Iterator[pa.Table]:
-    """The checked rows of all the pieces, in order. There must be some."""
-    rows = 0
+    """The checked rows of all the pieces, in order. There must be some.
+
+    Small files are joined, as each table is then cut into a part for every shard.
+    """
+    rows = waiting_rows = 0
+    waiting = []
     for piece in pieces:
         for table in columns.read_checked(piece, config):
-            rows += len(table)
-            yield table
+            waiting.append(table)
+            rows, waiting_rows = rows + len(table), waiting_rows + len(table)
+            if 2 * waiting_rows >= reader.BATCH_ROWS:
+                yield pa.concat_tables(waiting).combine_chunks()
+                waiting, waiting_rows = [], 0
     if not rows:
         raise InputError(f"{pieces[0].path} holds no rows.")
+    if waiting:
+        yield pa.concat_tables(waiting).combine_chunks()
 
 
 def _checked(source: Source, config: Config) -> tuple[Iterator[pa.Table], int]:

@@ -13,18 +13,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from drem_tf.data import text_files
-from drem_tf.data.files import LOCAL, FileSystem, on_disk
+from drem_tf.data.files import LOCAL, FileSystem, codec_of, on_disk
 from drem_tf.errors import InputError
 
 BATCH_ROWS = 250_000
 PIECE_ROWS = 1_000_000
+_BATCH_BYTES = 64 << 20
 
 _FORMATS = {
     "parquet": (".parquet", ".pq", ".parq"),
     "json": (".jsonl", ".ndjson", ".json"),
     "csv": (".csv", ".tsv", ".txt"),
 }
-_COMPRESSIONS = (".gz", ".zst")
+_FOREIGN = {
+    (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 text. Save it as UTF-8",
+    (b"PK\x03\x04",): "is a workbook or a zip archive. Save the table as CSV or Parquet",
+}
 
 _logger = logging.getLogger(__name__)
 
@@ -46,6 +50,10 @@ class Piece:
 def pieces(path: str | os.PathLike[str], files: FileSystem = LOCAL) -> list[Piece]:
     """The pieces of a file, a folder or a glob, in order of path."""
     pattern = os.fspath(path)
+    if "://" in pattern and files == LOCAL:
+        raise InputError(
+            f"{pattern} is not a local path. Only the commands that run on Beam read such paths."
+        )
     with _refusing(pattern):
         listed = sorted(files.list(pattern))
     root = re.split(r"[*?\[]", pattern)[0].rstrip("/")
@@ -67,7 +75,13 @@ def pieces(path: str | os.PathLike[str], files: FileSystem = LOCAL) -> list[Piec
 def read(piece: Piece, columns: Collection[str] | None = None) -> Iterator[pa.Table]:
     """The piece's rows, in order and as stored: all columns, or those that `plain` matches to `columns`."""
     wanted = None if columns is None else {plain(name) for name in columns}
-    with _opened(piece, wanted, BATCH_ROWS) as (_, batches):
+    # Rows that carry an embedding or a document come in smaller batches.
+    rows = (
+        BATCH_ROWS
+        if wanted
+        else min(BATCH_ROWS, 1 + _BATCH_BYTES * max(piece.rows, 1) // max(piece.bytes, 1))
+    )
+    with _opened(piece, wanted, rows) as (_, batches):
         for batch in batches:
             table = _with_partition(pa.Table.from_batches([batch]), piece)
             if len(table):
@@ -88,9 +102,7 @@ def plain(name: str) -> str:
 
 def format_of(path: str) -> str | None:
     """The format that a file's name announces."""
-    stem, extension = os.path.splitext(path.lower())
-    if extension in _COMPRESSIONS:
-        extension = os.path.splitext(stem)[1]
+    extension = _extension(path)
     return next((name for name, extensions in _FORMATS.items() if extension in extensions), None)
 
 
@@ -115,12 +127,16 @@ def _with_partition(table: pa.Table, piece: Piece) -> pa.Table:
     return table
 
 
+def _extension(path: str) -> str:
+    return os.path.splitext(os.path.splitext(path)[0] if codec_of(path) else path)[1].lower()
+
+
 def _is_table(file: str, root: str) -> bool:
     if any(
         part.startswith((".", "_")) and "=" not in part for part in file.removeprefix(root).split("/")[1:]
     ):
         return False
-    if format_of(file) or os.path.splitext(file)[1] in ("", *_COMPRESSIONS):
+    if format_of(file) or not _extension(file):
         return True
     _logger.warning("Leaving out %s, which is not named as a Parquet, CSV or JSON Lines file", file)
     return False
@@ -140,10 +156,12 @@ def _cut(
     if not size:
         raise InputError(f"{path} is empty.")
     with files.open(path) as file:
-        format = "parquet" if file.read(4) == b"PAR1" else format_of(path) or "csv"
-        whole = Piece(
-            path, format, size, size // (8 if path.endswith(_COMPRESSIONS) else 40), files, partition
-        )
+        start = file.read(4)
+        for marks, problem in _FOREIGN.items():
+            if start.startswith(marks):
+                raise InputError(f"{path} {problem}.")
+        format = "parquet" if start == b"PAR1" else format_of(path) or "csv"
+        whole = Piece(path, format, size, size // (8 if codec_of(path) else 40), files, partition)
         if format != "parquet":
             return [whole]
         metadata = pq.read_metadata(file)
@@ -162,6 +180,11 @@ def _cut(
 def _refusing(path: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, pa.ArrowException, duckdb.Error) as error:
-        reason = " ".join(str(error).split("\n\n")[0].split("Possible")[0].split())[:400]
-        raise InputError(f"Cannot read {path}; it may be cut short or damaged. {reason}") from error
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (OSError, pa.ArrowException, duckdb.Error, text_files.Malformed) as error:
+        # What follows DuckDB's first sentences is advice on options that are not the user's to set.
+        reason = " ".join(re.split(r"\n\n|Possible|Try ", str(error))[0].split())[:400]
+        if "state machine" in reason:
+            reason = "It may mix Windows and Unix line ends."
+        raise InputError(f"Cannot read {path}, which is cut short or malformed. {reason}") from error

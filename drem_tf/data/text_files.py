@@ -1,5 +1,6 @@
 """CSV and JSON Lines files as Arrow batches. DuckDB works out each file's dialect."""
 
+import contextlib
 import glob
 from collections.abc import Iterator
 
@@ -9,10 +10,28 @@ import pyarrow.dataset
 
 # DuckDB would turn JSON strings that look like these into other types, and so change their spelling.
 _GUESSED_FROM_STRINGS = ("DATE", "TIME", "UUID", "JSON")
-_CSV = "read_csv(getvariable('path'), header = false, all_varchar = true, hive_partitioning = false, comment = '')"
 _MOST_TITLE_ROWS = 20
+_MOST_REJECTS = 10_000
+
+# The quote is not left to the sniffer: it would pair up apostrophes, and miss quotes that start far down.
+_SNIFF_CSV = """
+SELECT Delimiter, Escape, SkipRows, len(Columns) FROM sniff_csv(
+    getvariable('path'), header = false, all_varchar = true, comment = '', quote = '"', ignore_errors = ?)
+"""
+_READ_CSV = f"""
+FROM read_csv(
+    getvariable('path'), auto_detect = false, header = false, hive_partitioning = false, quote = '"',
+    delim = getvariable('dialect').delimiter, escape = getvariable('dialect').escape,
+    skip = getvariable('dialect').skip, columns = getvariable('dialect').columns,
+    store_rejects = true, rejects_limit = {_MOST_REJECTS})
+WHERE CASE WHEN trim(c0) <> '' THEN true ELSE trim(concat(*COLUMNS(*))) <> '' END
+"""
 
 Opened = tuple[pa.Schema, Iterator[pa.RecordBatch]]
+
+
+class Malformed(Exception):
+    """A text file is not a table. The message says where."""
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -30,11 +49,12 @@ def relation(database: duckdb.DuckDBPyConnection, table: pa.Table) -> duckdb.Duc
 
 def open_csv(database: duckdb.DuckDBPyConnection, path: str, rows: int) -> Opened:
     """Every cell as text, so that ids keep their zeros. Rows with no value at all are not data."""
-    query = f"FROM {_CSV} WHERE trim(concat(*COLUMNS(*))) <> ''"
     database.execute("SET VARIABLE path = ?", [glob.escape(path)])
-    reader = database.sql(query).to_arrow_reader(rows)
+    database.execute("SET VARIABLE dialect = ?", [_dialect(database)])
+    reader = database.sql(_READ_CSV).to_arrow_reader(rows)
     first = next(iter(reader), None)
     if first is None:
+        _refuse_rejects(database)
         return pa.schema([]), iter([])
     # A spreadsheet pads a title to the table's width, so to DuckDB it is a row like any other.
     top = [list(row.values()) for row in first.slice(0, _MOST_TITLE_ROWS).to_pylist()]
@@ -46,6 +66,7 @@ def open_csv(database: duckdb.DuckDBPyConnection, path: str, rows: int) -> Opene
         yield pa.RecordBatch.from_arrays(first.slice(header + 1).columns, schema=schema)
         for batch in reader:
             yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+        _refuse_rejects(database)
 
     return schema, batches()
 
@@ -60,3 +81,28 @@ def open_json(database: duckdb.DuckDBPyConnection, path: str, rows: int) -> Open
     database.execute("SET VARIABLE types = ?", [types])
     reader = database.sql(source.format("columns = getvariable('types')")).to_arrow_reader(rows)
     return reader.schema, iter(reader)
+
+
+def _dialect(database: duckdb.DuckDBPyConnection) -> dict[str, object]:
+    """The dialect that fits every sampled row or, failing that, most; reading then names the odd line."""
+    for lenient in False, True:
+        with contextlib.suppress(duckdb.InvalidInputException):
+            [(delimiter, escape, skip, width)] = database.execute(_SNIFF_CSV, [lenient]).fetchall()
+            if width > 1:
+                columns = {f"c{index}": "VARCHAR" for index in range(width)}
+                escape = escape if escape == "\\" else '"'
+                return {"delimiter": delimiter, "escape": escape, "skip": skip, "columns": columns}
+    raise Malformed(
+        "No separator divides its lines into equal columns. Look for a row that is cut short, a quote that "
+        "is not closed, text around the table, or a mix of Windows and Unix line ends."
+    )
+
+
+def _refuse_rejects(database: duckdb.DuckDBPyConnection) -> None:
+    """DuckDB sets aside each line that does not fit. Only a line of spaces may be passed over."""
+    rejects = database.execute(
+        "SELECT line, csv_line, error_message FROM reject_errors ORDER BY 1"
+    ).fetchall()
+    for line, text, problem in rejects:
+        if text.strip() or len(rejects) >= _MOST_REJECTS:
+            raise Malformed(f"Line {line:,} ({text.strip()[:60]!r}): {problem}")

@@ -14,15 +14,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from drem_tf.data import reader, text_files
+from drem_tf.data.files import codec_of
 from drem_tf.errors import InputError
-
-_CODECS = {".gz": "gzip", ".zst": "zstd"}
 
 
 def check_name(path: str) -> None:
     """Refuses a name from which no format follows."""
     format = reader.format_of(path)
-    if format is None or (format == "parquet" and os.path.splitext(path.lower())[1] in _CODECS):
+    if format is None or (format == "parquet" and codec_of(path)):
         raise InputError(f"Cannot tell which format to write: {path} must end in .parquet, .csv or .jsonl.")
 
 
@@ -48,7 +47,7 @@ def write(tables: Iterable[pa.Table], file: BinaryIO, name: str) -> None:
                 writer = writer or stack.enter_context(_parquet_writer(file, table.schema))
                 writer.write_table(table)
             return
-        if codec := _CODECS.get(os.path.splitext(name.lower())[1]):
+        if codec := codec_of(name):
             file = stack.enter_context(pa.CompressedOutputStream(file, codec))
         _write_text(tables, file, name)
 

@@ -1,0 +1,133 @@
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from drem_tf.config import Config
+from drem_tf.data import columns
+from drem_tf.data.logs import load
+from drem_tf.errors import InputError
+
+
+def conformed(values, task=None, respell=False, **sections):
+    """The column `x`, used as the sections say."""
+    data = {"request": "r", **sections.pop("data", {})}
+    config = Config.parse({"data": data, "tasks": {"p": task or {}}, **sections})
+    table = pa.table({"r": ["a"] * len(values), "p": [0.5] * len(values), "x": values})
+    return columns.conform(table, config, respell=respell)["x"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array([3, None, -12], pa.int8()),
+        pa.array([3.0, float("nan"), -12.0]),
+        pa.array([3.0, None, -12.0], pa.float32()),
+        pa.array([Decimal("3.00"), None, Decimal("-12.00")]),
+        pa.array(["3", None, "-12"], pa.large_string()),
+        pa.array(["3", None, "-12"]).dictionary_encode(),
+        pa.array(["3.0", None, " -12"]),
+    ],
+)
+def test_a_category_is_the_same_text_however_it_was_stored(values):
+    assert conformed(values, respell=True, features={"categorical": ["x"]}) == ["3", "", "-12"]
+
+
+def test_text_from_a_typed_file_is_left_as_it_is():
+    values = ["1.0", " a", "True", "007"]
+    assert conformed(values, features={"categorical": ["x"]}) == values
+
+
+def test_ids_that_a_float_has_rounded_are_refused():
+    with pytest.raises(InputError, match="too large to hold an id"):
+        conformed([2.0**60], data={"item": "x"})
+
+
+NOON = datetime.datetime(2024, 3, 25, 12, tzinfo=datetime.timezone.utc)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        NOON,
+        NOON.replace(tzinfo=None),
+        NOON.timestamp(),
+        "1711368000",
+        "2024-03-25 12:00",
+        "2024-03-25T14:00:00+02:00",
+        "2024-03-25T12:00:00.000Z",
+        "2024/03/25 12:00:00",
+        "25.03.2024 12:00",
+        "25/03/24 12:00",
+        "3/25/2024 12:00 PM",
+        "25 Mar 2024 12:00:00",
+        "March 25, 2024 12:00",
+    ],
+)
+def test_spellings_of_a_time(value):
+    found = conformed([value, None], data={"time": "x"})
+    np.testing.assert_array_equal(found, [NOON.timestamp(), np.nan])
+
+
+def test_an_ambiguous_date_needs_its_format():
+    with pytest.raises(InputError, match=r"'01/02/1970' is ambiguous.*data.time_format"):
+        conformed(["01/02/1970"], data={"time": "x"})
+    assert conformed(["01/02/1970"], data={"time": "x", "time_format": "%m/%d/%Y"}) == [86_400]
+    assert conformed(["02/01/1970", "13/01/1970"], data={"time": "x"})[0] == 86_400
+    with pytest.raises(InputError, match=r"row 2.*'soon' is not a time"):
+        conformed(["2024-01-01", "soon"], data={"time": "x"})
+    with pytest.raises(InputError, match=r"data.time_format"):
+        conformed(["2024-01-01"], data={"time": "x", "time_format": "%Q"})
+
+
+def test_an_ambiguous_number_needs_its_decimal_mark():
+    numeric = {"numeric": ["x"]}
+    with pytest.raises(InputError, match=r"data.decimal"):
+        conformed(["1,250"], features=numeric)
+    assert conformed(["1,250"], features=numeric, data={"decimal": ","}) == [1.25]
+    assert conformed(["1,250"], features=numeric, data={"decimal": "."}) == [1250]
+
+
+@pytest.mark.parametrize(
+    ("value", "settings", "message"),
+    [
+        (-1, {"task": {"label": "x"}}, "not a label between 0 and 1"),
+        (-0.1, {"task": {"variance": "x"}}, "negative variance"),
+        (1.5, {"task": {"replicas": ["x"]}}, "outside"),
+        (1.5, {"data": {"propensity": "x"}}, "propensity"),
+        (1e300, {"features": {"numeric": ["x"]}}, "too large"),
+        ("holdout", {"data": {"split": "x"}}, "not one of train, validation, test"),
+        ("tall", {"features": {"numeric": ["x"]}, "evaluation": {"slices": ["x"]}}, "not a number"),
+    ],
+)
+def test_values_are_checked_against_their_use(value, settings, message):
+    with pytest.raises(InputError, match=f"row 1, column 'x'.*{message}"):
+        conformed([value], **settings)
+
+
+def test_one_column_may_serve_as_text_and_number(tmp_path):
+    config = Config.parse(
+        {
+            "data": {"request": "r", "user": "r"},
+            "tasks": {"p": {}},
+            "features": {"numeric": ["x"]},
+            "evaluation": {"slices": ["x"]},
+        }
+    )
+    frame = pd.DataFrame({"r": [1, 1, 1], "p": [0.1, 0.2, 0.3], "x": [2.0, 2.5, None], "other": object()})
+    frame.to_csv(tmp_path / "a.csv", sep=";", decimal=",")
+    for source in frame, tmp_path / "a.csv":
+        requests = load(source, config)
+        order = np.argsort(requests.numbers("p"))
+        assert requests.text("x").take(order).to_pylist() == ["2", "2.5", ""]
+        np.testing.assert_array_equal(requests.numbers("x")[order], [2, 2.5, np.nan])
+
+
+def test_a_missing_prediction_is_neither_zero_nor_a_dropped_row(tmp_path):
+    (tmp_path / "a.csv").write_text("r,p\na,\na,0\na,1\na,NaN\n")
+    requests = load(tmp_path / "a.csv", Config.parse({"data": {"request": "r"}, "tasks": {"p": {}}}))
+    np.testing.assert_array_equal(np.sort(requests.numbers("p")), [0, 1, np.nan, np.nan])
+    assert np.isfinite(requests.logits).sum() == 2

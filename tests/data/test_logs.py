@@ -1,0 +1,166 @@
+"""Grouping, splits and counts, through `Logs`."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drem_tf.config import MAX_ITEMS, Config
+from drem_tf.data import grouping, reader, splits
+from drem_tf.data.census import Census
+from drem_tf.data.hashing import hash_text
+from drem_tf.data.logs import Logs, load
+from drem_tf.errors import InputError
+
+CONFIG = Config.parse({"data": {"request": "r", "item": "item"}, "tasks": {"p": {"label": "y"}}})
+
+
+def table(requests, items=5):
+    rng = np.random.default_rng(0)
+    ids = rng.permutation(np.repeat(np.arange(requests), items))
+    return pd.DataFrame({"r": ids, "item": np.arange(len(ids)), "p": rng.random(len(ids)), "y": 0})
+
+
+def split_ids(frame, **data):
+    with Logs(frame, CONFIG.replace(data=data)) as logs:
+        return [
+            sorted(int(id) for chunk in logs.split(name) for id in chunk.first("r").to_pylist())
+            for name in splits.SPLITS
+        ]
+
+
+ROW = st.tuples(
+    st.sampled_from("abc"), st.sampled_from("xy"), st.sampled_from([0, 0.5, np.nan]), st.booleans()
+)
+
+
+@given(st.lists(ROW, min_size=1, max_size=30), st.randoms())
+def test_grouping_does_not_depend_on_the_order_of_rows(rows, random):
+    first, second = (
+        load(pd.DataFrame(order, columns=["r", "item", "p", "y"]), CONFIG)
+        for order in (rows, random.sample(rows, len(rows)))
+    )
+    assert first.table.to_pandas().equals(second.table.to_pandas())
+    assert first.text("r").equals(first.first("r").take(first.owners))
+    ids = [row[0] for row in rows]
+    assert dict(zip(first.first("r").to_pylist(), first.sizes, strict=True)) == {r: ids.count(r) for r in ids}
+
+
+@given(st.lists(st.text(max_size=30), min_size=2, unique=True))
+def test_a_hash_depends_on_its_own_text_alone(texts):
+    keys = hash_text(pa.array(texts))
+    assert len(set(keys)) == len(texts)
+    assert keys.tolist() == [hash_text(pa.array([text]))[0] for text in texts]
+    assert hash_text(pa.array(texts).slice(1)).tolist() == keys[1:].tolist()
+
+
+def test_hashes_never_change():
+    assert hash_text(pa.array(["", "request-000017"])).tolist() == [
+        16294208416658607535,
+        13112288909222125723,
+    ]
+
+
+def test_spilling_to_disk_changes_nothing(monkeypatch):
+    frame = table(400).assign(t=lambda f: f.r % 37)
+    whole, expected = load(frame, CONFIG), split_ids(frame, time="t")
+    monkeypatch.setattr(grouping, "SHARD_ROWS", 300)
+    monkeypatch.setattr(reader, "BATCH_ROWS", 170)
+    with Logs(frame, CONFIG) as logs:
+        assert len(logs.all()) == 7
+        assert logs.census == Census.of(whole)
+        for _ in range(2):
+            keys = [zip(c.row_keys, c.numbers("p"), strict=True) for c in logs.all()]
+            assert {row for chunk in keys for row in chunk} == set(
+                zip(whole.row_keys, whole.numbers("p"), strict=True)
+            )
+    assert split_ids(frame, time="t") == expected
+
+
+@pytest.mark.parametrize("shard_rows", [10**6, 20_000])
+def test_a_huge_request_is_refused_by_column_and_id(monkeypatch, shard_rows):
+    monkeypatch.setattr(grouping, "SHARD_ROWS", shard_rows)
+    with pytest.raises(InputError, match="Request '0' in column 'r' has at least 60,000 rows"):
+        Logs(table(1, 60_000), CONFIG)
+    assert load(table(1, MAX_ITEMS), CONFIG).sizes.tolist() == [MAX_ITEMS]
+
+
+def test_splits_by_hash_hold_whole_requests_and_last_as_the_table_grows():
+    small, large = split_ids(table(100)), split_ids(table(5000))
+    assert sorted(functools.reduce(list.__add__, large)) == list(range(5000))
+    np.testing.assert_allclose([len(ids) / 5000 for ids in large], [0.8, 0.1, 0.1], atol=0.015)
+    assert small == [[id for id in ids if id < 100] for ids in large]
+
+
+def test_splits_by_time_follow_each_requests_first_time():
+    frame = table(100)
+    frame["t"] = frame.r + 1000 * frame.duplicated("r") * frame.p
+    frame.loc[frame.r == 0, "t"] = np.nan
+    assert split_ids(frame, time="t") == [list(range(80)), list(range(80, 90)), list(range(90, 100))]
+
+
+def test_a_time_that_is_also_a_slice_and_has_one_value_still_splits():
+    config = CONFIG.replace(data={"time": "day"}, evaluation={"slices": ["day"]})
+    with Logs(table(100).assign(day="2024-03-25"), config) as logs:
+        assert [sum(map(len, logs.split(name))) for name in splits.SPLITS] == [80, 10, 10]
+
+
+@pytest.mark.parametrize(
+    "marks", [("train", "Valid", "TEST"), ("train", "train", "test"), ("train", "val", "val")]
+)
+def test_a_split_column_is_obeyed_and_what_it_lacks_comes_from_train(marks):
+    frame = table(300).assign(s=lambda f: np.array(marks)[f.r % 3])
+    found = split_ids(frame, split="s")
+    assert all(found) and sum(map(len, found)) == 300
+    for index, prefix in (1, "val"), (2, "test"):
+        if marked := sorted(set(frame.r[frame.s.str.lower().str.startswith(prefix)])):
+            assert found[index] == marked
+
+
+@pytest.mark.parametrize("requests", range(3, 12))
+def test_no_split_of_a_small_table_is_empty(requests):
+    assert all(split_ids(table(requests)))
+
+
+@pytest.mark.parametrize(
+    ("frame", "data", "message"),
+    [
+        (table(2), {}, "too small to split"),
+        (table(50).assign(s="test"), {"split": "s"}, "marked as train in column 's'"),
+        (table(50).assign(s=["train", "test"] * 125), {"split": "s"}, "more than one split"),
+        (table(50, 1), {}, "no pairs.*its own value in column 'r'"),
+        (table(50).assign(p=0.5), {}, "no pairs.*are equal"),
+    ],
+)
+def test_a_table_that_cannot_be_split_is_refused(frame, data, message):
+    with pytest.raises(InputError, match=message):
+        split_ids(frame, **data)
+
+
+def test_the_census_counts_what_is_odd():
+    frame = pd.DataFrame(
+        {
+            "r": list("aaabbc"),
+            "item": ["x", "x", "y", None, None, "x"],
+            "p": [0, 1, 0.5, 0.5, None, 0.2],
+            "y": [1, 0, None, None, 0, 0],
+        }
+    )
+    census = Census.of(load(frame, CONFIG))
+    assert census.to_dict() == {
+        "rows": 6,
+        "requests": 3,
+        "longest_request": 3,
+        "one_item_requests": 1,
+        "requests_with_a_pair": 1,
+        "repeated_items": 1,
+        "shown_rows": 4,
+        "missing": {"item": 2, "p": 1, "y": 2},
+        "exactly_0_or_1": {"p": 2},
+        "ordered_requests": {"p": 1},
+    }
+    assert Census.of(load(frame[:3], CONFIG)).merge(Census.of(load(frame[3:], CONFIG))) == census
