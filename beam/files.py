@@ -1,9 +1,11 @@
 """Tables on any of Beam's file systems."""
 
 import builtins
+import contextlib
 import hashlib
 import os
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -11,7 +13,7 @@ from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
 from drem_tf.data import reader
-from drem_tf.data.files import LOCAL, FileSystem
+from drem_tf.data.files import LOCAL, FileSystem, on_disk
 from drem_tf.errors import InputError
 
 Path = str | os.PathLike[str]
@@ -22,10 +24,7 @@ class BeamFiles:
     """The `FileSystem` for URLs such as gs://, s3:// and hdfs://."""
 
     def list(self, pattern: str) -> builtins.list[tuple[str, int]]:
-        try:
-            matches = FileSystems.match([pattern, pattern.rstrip("/") + "/**"])
-        except ValueError as error:
-            raise InputError(f"Beam has no file system for {pattern}. Is its extra installed?") from error
+        matches = FileSystems.match([pattern, pattern.rstrip("/") + "/**"])
         sizes = {file.path: file.size_in_bytes for match in matches for file in match.metadata_list}
         # Some stores list a folder as an entry of its own.
         folders = {path.rsplit("/", 1)[0] for path in sizes}
@@ -42,7 +41,16 @@ def absolute(path: Path) -> str:
 
 
 def system(path: str) -> FileSystem:
-    return BeamFiles() if "://" in path else LOCAL
+    if "://" not in path:
+        return LOCAL
+    try:
+        FileSystems.get_filesystem(path)
+    except ValueError as error:
+        raise InputError(
+            f"Beam has no file system for {path}. Those of the clouds come with its extras: "
+            "apache-beam[gcp], apache-beam[aws] or apache-beam[azure]."
+        ) from error
+    return BeamFiles()
 
 
 def pieces(path: Path) -> list[reader.Piece]:
@@ -66,3 +74,25 @@ def read(path: str) -> bytes:
 def write(path: str, content: bytes) -> None:
     with FileSystems.create(path, compression_type=CompressionTypes.UNCOMPRESSED) as file:
         file.write(content)
+
+
+@contextlib.contextmanager
+def downloaded(path: str) -> Iterator[str]:
+    """A local file with the bytes of `path`."""
+    files = system(path)
+    if not FileSystems.exists(path):
+        raise InputError(f"{path} does not exist.")
+    with on_disk(path, files) as local:
+        yield local
+
+
+@contextlib.contextmanager
+def uploaded(path: str) -> Iterator[str]:
+    """A local path to write to, whose bytes end up at `path`. A path that cannot work is refused first."""
+    if system(path) is LOCAL:
+        os.makedirs(os.path.dirname(absolute(path)), exist_ok=True)
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="drem-") as folder:
+        yield (local := os.path.join(folder, "file"))
+        write(path, read(local))

@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
@@ -13,8 +15,13 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from beam import files, runners, shards
 from beam.noise import WriteNoiseStatistics, read_statistics
 from drem_tf.config import Config
+from drem_tf.data import writer
 from drem_tf.errors import InputError
 from drem_tf.noise import NoiseModel, estimate
+
+# What `score` leaves in its folder, finished or not. It replaces nothing else.
+_SUCCESS = "_SUCCESS"
+_OWN_FILE = re.compile(rf"scores-\d+\.[\w.]+|\.partial-\w+|{_SUCCESS}")
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +42,43 @@ def noise(data: files.Path, config: Config, beam_args: Sequence[str] = ()) -> No
         statistics = read_statistics(path)
     log.info("Estimating the noise")
     return estimate(statistics, config)
+
+
+def score(
+    model: files.Path, data: files.Path, out: files.Path, beam_args: Sequence[str] = (), explain: bool = False
+) -> None:
+    """Like `drem_tf.jobs.score.score`, but `out` is a folder of files, whose names follow the input's order.
+
+    An empty file `_SUCCESS` appears there when all are written.
+    """
+    # These import TensorFlow, which `noise` does without.
+    from beam.scoring import WriteScores
+    from drem_tf import serving
+    from drem_tf.jobs.score import scoring_config
+
+    out = files.absolute(out).rstrip("/")
+    writer.check_name(out)
+    pipeline = beam.Pipeline(argv=runners.arguments(beam_args))
+    model = serving.find(files.absolute(model))
+    config = scoring_config(serving.read_config(model))
+    pieces = shards.checked_pieces(data, config)
+    _clear(out, {piece.path for piece in pieces})
+    extension = re.findall(r"\.\w+(?:\.gz|\.zst)?$", out, re.IGNORECASE)[0]
+    paths = [f"{out}/scores-{number:06d}{extension}" for number in range(len(pieces))]
+    log.info("Scoring %s", data)
+    with runners.input_errors(), pipeline:
+        pipeline | WriteScores(model, pieces, config, paths, explain)
+    files.write(f"{out}/{_SUCCESS}", b"")
+
+
+def _clear(out: str, inputs: set[str]) -> None:
+    """Removes an earlier job's output, of which this job might otherwise leave some files standing."""
+    found = [path for path, _ in files.system(out).list(out)]
+    for path in found:
+        if path in inputs or not _OWN_FILE.fullmatch(os.path.relpath(path, out)):
+            raise InputError(f"On Beam, --out is a folder for the scores alone, and {path} is in the way.")
+    if found:
+        FileSystems.delete(sorted(found))
 
 
 @contextlib.contextmanager

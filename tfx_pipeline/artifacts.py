@@ -1,17 +1,10 @@
-"""The artifact types of our own, and the small JSON files in which components hand on their results."""
+"""The small JSON files in which components hand on their results."""
 
 import json
 import os
 from typing import Any
 
 import tensorflow as tf
-from tfx import v1 as tfx
-
-
-class NoiseStatistics(tfx.dsl.Artifact):
-    """The mergeable statistics of one table, and where those of the other days in its window are."""
-
-    TYPE_NAME = "drem.NoiseStatistics"
 
 
 def read_json(folder: str, name: str) -> Any:

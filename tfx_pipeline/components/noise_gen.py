@@ -29,14 +29,18 @@ log = logging.getLogger(__name__)
 @component(use_beam=True)
 def NoiseGen(
     examples: InputArtifact[tfx.types.standard_artifacts.Examples],
-    statistics: OutputArtifact[artifacts.NoiseStatistics],
+    statistics: OutputArtifact[tfx.types.standard_artifacts.ExampleStatistics],
     noise: OutputArtifact[tfx.types.standard_artifacts.HyperParameters],
     config: Parameter[str],
     window: Parameter[int],
     incumbent: Parameter[str],
     beam_pipeline: BeamComponentParameter[beam.Pipeline] = None,
 ) -> None:
-    """The noise model sets the loss, so it reaches the stock Trainer as its hyperparameters."""
+    """The noise model sets the loss, so it reaches the stock Trainer as its hyperparameters.
+
+    `statistics` holds this table's own, and says where those of the window's other days are. Its type is a
+    standard one because a step of a compiled spec cannot load any other.
+    """
     settings, path = Config.from_json(config), os.path.join(statistics.uri, "statistics.zip")
     paths = coding.split_files(examples, "train")
     with beam_pipeline as pipeline:

@@ -23,7 +23,7 @@ def Pusher(
     model: InputArtifact[standard.Model],
     blessing: InputArtifact[standard.ModelBlessing],
     evaluation: InputArtifact[standard.ModelEvaluation],
-    statistics: InputArtifact[artifacts.NoiseStatistics],
+    statistics: InputArtifact[standard.ExampleStatistics],
     pushed_model: OutputArtifact[standard.PushedModel],
     out: Parameter[str],
     recipe: Parameter[str],

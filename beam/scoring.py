@@ -1,0 +1,76 @@
+"""Bulk scoring: rows meet their request to be scored, and the scores go back to the piece they came from."""
+
+import functools
+import uuid
+from collections.abc import Iterator
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+from apache_beam.io.filesystem import CompressionTypes
+from apache_beam.io.filesystems import FileSystems
+
+from beam import shards
+from drem_tf import serving
+from drem_tf.config import Config
+from drem_tf.data import columns, passthrough, writer
+from drem_tf.data.reader import Piece
+from drem_tf.jobs import score
+
+# A row's number has its piece's above these bits, so no piece needs to know the length of those before it.
+_ROW_BITS = 40
+
+
+class WriteScores(beam.PTransform):
+    """Writes each piece, with its rows in order and the score's columns added, to its own file of `paths`."""
+
+    def __init__(
+        self, model: str, pieces: list[Piece], config: Config, paths: list[str], explain: bool
+    ) -> None:
+        super().__init__()
+        numbers = {piece: number for number, piece in enumerate(pieces)}
+        self._read = shards.ReadShards(pieces, config, functools.partial(_numbered, numbers))
+        self._score = _Score(model, config, explain)
+        self._write = beam.Map(_write, pieces, config, paths)
+
+    def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
+        return (
+            pipeline
+            | self._read
+            | "Score" >> beam.ParDo(self._score)
+            | "BackToPieces" >> beam.GroupByKey()
+            | "Write" >> self._write
+        )
+
+
+def _numbered(numbers: dict[Piece, int], piece: Piece, config: Config) -> Iterator[pa.Table]:
+    return score.numbered(columns.read_checked(piece, config), numbers[piece] << _ROW_BITS)
+
+
+class _Score(beam.DoFn):
+    def __init__(self, model: str, config: Config, explain: bool) -> None:
+        super().__init__()
+        self._path, self._config, self._explain = model, config, explain
+
+    def setup(self) -> None:
+        self._model = serving.ServedModel(self._path)
+
+    def process(self, shard: shards.Shard) -> Iterator[tuple[int, bytes]]:
+        _, requests = shards.grouped(shard, self._config)
+        added = _in_order(score.scored(self._model, requests, self._explain))
+        pieces = np.unique(added[score.ROW].to_numpy() >> _ROW_BITS, return_index=True, return_counts=True)
+        for piece, start, rows in zip(*pieces, strict=True):
+            yield int(piece), shards.pack(added.slice(start, rows))
+
+
+def _write(scores: shards.Shard, pieces: list[Piece], config: Config, paths: list[str]) -> None:
+    number, parts = scores
+    added, path = _in_order(shards.unpack(parts)).drop([score.ROW]), paths[number]
+    partial = FileSystems.join(FileSystems.split(path)[0], f".partial-{uuid.uuid4().hex}")
+    with FileSystems.create(partial, compression_type=CompressionTypes.UNCOMPRESSED) as file:
+        writer.write(passthrough.extended([pieces[number]], config, added, path), file, path)
+    FileSystems.rename([partial], [path])
+
+
+def _in_order(table: pa.Table) -> pa.Table:
+    return table.take(np.argsort(table[score.ROW].to_numpy(), kind="stable"))
