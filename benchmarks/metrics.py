@@ -22,7 +22,7 @@ SKLEARN_REQUESTS = 1000
 
 
 def make(rows, least, most, tasks):
-    """Requests with feedback on every row, and a score per row. No two scores tie, as the rules differ there."""
+    """Requests with feedback on every row, and scores. No two tie, as ranx would not average them."""
     rng = np.random.default_rng(0)
     sizes = rng.integers(least, most + 1, 2 * rows // (least + most))
     offsets = np.concatenate([[0], np.cumsum(sizes)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from drem_tf.config import Config
 from drem_tf.evaluation import names, upstream
-from drem_tf.evaluation.measurements import Measurements
+from drem_tf.evaluation.measurements import MAX_SLICE_VALUES, Measurements
 from drem_tf.noise import NoiseModel
 
 # How often chance may make an equally good model look behind, over all the checks. Half of it goes to the
@@ -106,6 +106,13 @@ def _limits(measurements: Measurements, config: Config, checks: list[Check]) -> 
         notes.append("No task has a label, so there is no guard: nothing was checked against real feedback.")
     elif not any(check.measure == names.FEEDBACK_GAUC for check in checks):
         notes.append("No test request has shown items whose feedback differs, so there is no guard.")
+    for column, labels in zip(config.evaluation.slices, measurements.users.labels.T, strict=True):
+        if len(values := set(labels)) > MAX_SLICE_VALUES:
+            notes.append(
+                f"Of the {len(values):,} slices of {column}, the {MAX_SLICE_VALUES} largest were checked."
+            )
+        if names.MIXED in values:
+            notes.append(f"Requests whose rows differ in {column} count as one slice, {names.MIXED!r}.")
     if measurements.user_count < FEW_USERS:
         unit = "users" if config.data.user else "requests"
         notes.append(

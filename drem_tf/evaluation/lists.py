@@ -12,7 +12,7 @@ from drem_tf.data.requests import Requests, pad
 from drem_tf.evaluation import names
 
 # The most slots, and pairs of slots, in one call, times the number of tasks.
-_SLOTS, _PAIRS = 2**17, 2**22
+_SLOTS, _PAIRS = 2**17, 2**24
 
 
 def pair_counts(requests: Requests, scores: np.ndarray, reference: np.ndarray) -> list[np.ndarray]:
@@ -64,10 +64,10 @@ def _per_request(
         width = grain * -(-requests.sizes[indices].max() // grain)
         rows = rows[:, :width]
         step = max(1, min(_SLOTS // width, _PAIRS // width**2) // reference.shape[1])
-        # XLA is ten times as fast, but compiles for a fifth of a second for each shape. So it gets full
-        # batches only, and no lists of a length that cannot fill one.
+        # XLA is ten times as fast, but compiles for a fifth of a second for each shape. So its batches
+        # are padded to one size, and it gets no length of list that would leave one mostly empty.
         call = metric
-        if len(indices) >= step:
+        if 4 * len(indices) >= step:
             call, rows = _compiled(metric), np.pad(rows, [(0, -len(rows) % step), (0, 0)], constant_values=-1)
         for start in range(0, len(indices), step):
             part, batch = indices[start : start + step], rows[start : start + step]

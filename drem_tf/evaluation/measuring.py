@@ -136,6 +136,6 @@ def _slice_values(requests: Requests, column: str) -> np.ndarray:
     """[R] the value that each request's rows share."""
     codes = requests.text(column).dictionary_encode().indices.to_numpy()
     values = requests.first(column).to_numpy(zero_copy_only=False)
-    values[values == ""] = "(missing)"
-    values[requests.owners[codes != codes[requests.offsets[requests.owners]]]] = "(mixed)"
+    values[values == ""] = names.MISSING
+    values[requests.owners[codes != codes[requests.offsets[requests.owners]]]] = names.MIXED
     return values

@@ -9,6 +9,9 @@ PREDICTIONS = "predictions"
 SHAKEN_GAUC, FEEDBACK_GAUC = "gauc_estimated_noise", "feedback_gauc"
 NDCG, HIT_RATE, MRR = "ndcg", "hit_rate", "mrr"
 
+# The slice of requests with a blank value, and of those whose rows disagree.
+MISSING, MIXED = "(missing)", "(mixed)"
+
 SCORER_TITLES = {
     MODEL: "model",
     INCUMBENT: "last accepted model",

@@ -83,21 +83,20 @@ def variances(noise: NoiseModel, earlier: NoiseModel | None) -> Figure:
     labels, places = [_label(name) for name in names], np.arange(len(names))
     left = 0.3 + 0.1 * max(len(label) * (1 if label.isascii() else 1.4) for label in labels)
     figure, (spread, flips) = _panels(11, 0.8 + (0.36 if earlier else 0.26) * len(names), 2, left, 0.08)
-    for model, colour, shift, title in (noise, BLUE, 0, "now"), (earlier, GREY, -0.3, "earlier"):
+    for model, colour, shift in (noise, BLUE, 0), (earlier, GREY, -0.3):
         if model and (known := [place for place in places if names[place] in model.tasks]):
             tasks, heights = [model.tasks[names[place]] for place in known], np.add(known, shift)
             spread.hlines(heights, [task.low for task in tasks], [task.high for task in tasks], colour)
-            spread.plot([t.variance for t in tasks], heights, "o", color=colour, label=title, clip_on=False)
-    if earlier:
-        spread.legend(loc="lower right")
+            spread.plot([t.variance for t in tasks], heights, "o", color=colour, clip_on=False)
     flips.bar_label(
         flips.barh(places, [noise.tasks[name].flip_share for name in names], 0.6, color=BLUE),
         fmt="{:.0%}",
         padding=4,
     )
+    title = "Variance on the logit scale, with 90% interval" + " (grey: earlier)" * bool(earlier)
     limits = (-0.6, len(names) - 0.4)
     spread.set_yticks(places, labels)
-    spread.set(xlim=(0, None), ylim=limits, xlabel="Noise variance on the logit scale, with its 90% interval")
+    spread.set(xlim=(0, None), ylim=limits, xlabel=title)
     flips.set(
         xlim=(0, 0.54), ylim=limits, yticks=[], xlabel="Share of pairs likely flipped (a coin flips 50%)"
     )

@@ -1,5 +1,6 @@
 """The answer in plain words, with which the report and the terminal's summary lead."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,9 +56,23 @@ def comparisons(results: Results) -> list[str]:
     return sentences
 
 
+def trade(results: Results) -> list[str]:
+    """The tasks that lose order under noise, which a mean over tasks would hide."""
+    rival = results["verdict"]["rival"]
+    lead = results["evaluation"]["measures"]["gauc_estimated_noise"]["leads"][rival]
+    standings = {name: formats.standing(x, lead["task_margins"][name]) for name, x in lead["tasks"].items()}
+    losers = sorted((name for name in standings if standings[name] == "behind"), key=lead["tasks"].get)
+    if not losers or "ahead" not in standings.values():
+        return []
+    return [
+        f"It balances the tasks differently from the {results['evaluation']['scorers'][rival]}, and follows "
+        f"{_listed(losers)} less closely. The task weights steer this."
+    ]
+
+
 def _lead(lead: Mapping[str, float], words: str) -> str:
     standing = formats.standing(lead["mean"], lead["margin"])
-    return f"{standing} {words} (GAUC {formats.signed(lead['mean'])}\xa0±\xa0{lead['margin']:.4f})"
+    return f"{standing} {words} ({formats.signed(lead['mean'])}\xa0±\xa0{lead['margin']:.4f})"
 
 
 def noisiest(noise: NoiseModel) -> list[str]:
@@ -76,11 +91,23 @@ def noisiest(noise: NoiseModel) -> list[str]:
         if others:
             sentence += f". Next {'is' if len(others) == 1 else 'are'} {_listed(others)}"
         sentences.append(sentence + ".")
+        worst, most = max(known, key=lambda entry: entry[1].flip_share)
+        if most.flip_share > task.flip_share + 0.01:
+            sentences.append(f"Noise reorders {worst} most: {formats.percent(most.flip_share)} of its pairs.")
     elif known:
         sentences.append("No noise was found in the predictions.")
     if unknown:
         sentences.append(f"The noise of {_listed(unknown)} could not be measured.")
     return sentences
+
+
+def task_notes(noise: NoiseModel) -> list[str]:
+    """Each note once, after the tasks that it is about."""
+    tasks = defaultdict(list)
+    for name, task in noise.tasks.items():
+        for note in task.notes:
+            tasks[note].append(name)
+    return [f"{', '.join(names)}: {note}" for note, names in tasks.items()]
 
 
 def drifted(noise: NoiseModel, earlier: NoiseModel | None) -> list[str]:

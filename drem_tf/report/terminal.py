@@ -54,7 +54,7 @@ def noise_summary(noise: NoiseModel, earlier: NoiseModel | None = None) -> Group
     lines += [
         f"{d.task}: {change}" for d in (drift(earlier, noise) if earlier else ()) for change in d.changes
     ]
-    lines += [*noise.notes, *(f"{name}: {note}" for name, task in noise.tasks.items() for note in task.notes)]
+    lines += [*noise.notes, *findings.task_notes(noise)]
     return Group(_table("Noise on the logit scale", header, rows), *map(Text, lines))
 
 

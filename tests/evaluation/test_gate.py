@@ -1,9 +1,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from drem_tf import evaluation
+from drem_tf.data.hashing import mix, uniform
 from drem_tf.data.simulator import simulate
 from drem_tf.evaluation import gate
 from drem_tf.noise import measure_noise
@@ -164,3 +166,21 @@ def test_one_broken_task_is_refused_only_if_it_used_to_work(requests, earlier, h
 def test_little_feedback_is_not_taken_for_a_broken_upstream(requests, earlier):
     parts = [requests.take(np.arange(start, start + 12)) for start in range(0, 240, 12)]
     assert all(judge(part, earlier=earlier).accepted for part in parts)
+
+
+def test_slices_that_are_left_out_or_lumped_are_named(requests):
+    notes = judge(configured(requests, evaluation={"slices": ["request_id", "category"]})).notes
+    assert notes[0] == "Of the 1,500 slices of request_id, the 100 largest were checked."
+    assert "differ in category" in notes[1]
+
+
+def test_chance_is_not_multiplied_by_the_number_of_slices(requests):
+    def jittered(salt):
+        return lambda requests: GOOD(requests) + uniform(mix(requests.row_keys, salt))
+
+    groups = pa.array((requests.owners % 30).astype(str))
+    sliced = replace(requests, table=requests.table.append_column("group", groups))
+    sliced = configured(sliced, evaluation={"slices": ["group"], "tolerance": 0, "guard_tolerance": 0})
+    verdicts = [judge(sliced, jittered(trial), jittered(100 + trial)) for trial in range(20)]
+    # With 62 checks at 2.5% each, four in five would be refused.
+    assert sum(not verdict.accepted for verdict in verdicts) <= 2
