@@ -32,8 +32,13 @@ def noise(data: files.Path, config: Config, beam_args: Sequence[str] = ()) -> No
     read = shards.ReadShards(shards.checked_pieces(data, config), config)
     with _handover(pipeline.options.view_as(GoogleCloudOptions).temp_location) as path:
         log.info("Gathering statistics from %s", data)
-        with runners.input_errors(), pipeline:
-            (pipeline | read | beam.Map(shards.grouped, config) | WriteNoiseStatistics(path, read.count))
+        with runners.running(pipeline):
+            (
+                pipeline
+                | read
+                | beam.Map(shards.grouped, config)
+                | WriteNoiseStatistics(path, config, read.count)
+            )
         if not FileSystems.exists(path):
             raise InputError(
                 f"The workers' result did not appear at {path}. Give Beam a --temp_location that they share "
@@ -66,7 +71,7 @@ def score(
     extension = re.findall(r"\.\w+(?:\.gz|\.zst)?$", out, re.IGNORECASE)[0]
     paths = [f"{out}/scores-{number:06d}{extension}" for number in range(len(pieces))]
     log.info("Scoring %s", data)
-    with runners.input_errors(), pipeline:
+    with runners.running(pipeline):
         pipeline | WriteScores(model, pieces, config, paths, explain)
     files.write(f"{out}/{_SUCCESS}", b"")
 

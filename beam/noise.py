@@ -4,25 +4,32 @@ import apache_beam as beam
 
 from beam import files
 from beam.merging import Merge
+from drem_tf.config import Config
+from drem_tf.data.census import Census
+from drem_tf.data.requests import Requests
 from drem_tf.noise import NoiseStatistics
 
 
 class WriteNoiseStatistics(beam.PTransform):
     """Gathers one file of statistics from about `count` numbered chunks, `(number, Requests)`."""
 
-    def __init__(self, path: str, count: int) -> None:
+    def __init__(self, path: str, config: Config, count: int) -> None:
         super().__init__()
-        self._path, self._count = path, count
+        self._write, self._merge = beam.Map(_write, path, config), Merge(count)
 
     def expand(self, chunks: beam.PCollection) -> beam.PCollection:
-        path = self._path
-        return (
-            chunks
-            | "Gather" >> beam.MapTuple(lambda number, requests: (number, NoiseStatistics.of(requests)))
-            | Merge(self._count)
-            | "Write" >> beam.Map(lambda statistics: files.write(path, statistics.to_bytes()))
-        )
+        return chunks | "Gather" >> beam.MapTuple(_gather) | self._merge | "Write" >> self._write
 
 
 def read_statistics(path: str) -> NoiseStatistics:
     return NoiseStatistics.from_bytes(files.read(path))
+
+
+def _gather(number: int, requests: Requests) -> tuple[int, tuple]:
+    return number, (Census.of(requests), NoiseStatistics.of(requests))
+
+
+def _write(totals: tuple, path: str, config: Config) -> None:
+    census, statistics = totals
+    census.require_pairs(config)
+    files.write(path, statistics.to_bytes())

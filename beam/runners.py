@@ -5,7 +5,9 @@ import io
 import re
 import traceback
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners import create_runner
@@ -14,6 +16,8 @@ from drem_tf.errors import InputError, suggest
 
 LOCAL = "FnApiRunner"
 DASK = "DaskRunner"
+# Beam knows this one only by its full name.
+_DASK_CLASS = f"apache_beam.runners.dask.dask_runner.{DASK}"
 
 _INPUT_ERROR = re.compile(r"drem_tf\.errors\.InputError: (.+?)(?: \[while running .*)?$", re.MULTILINE)
 
@@ -22,7 +26,7 @@ def arguments(beam_args: Sequence[str], allow_dask: bool = False) -> list[str]:
     """The user's arguments, checked and completed. Beam's file systems take their settings from them."""
     args = list(beam_args)
     given = _parse(args)
-    runner = runner_name(given.get("runner") or LOCAL)
+    runner = _class_name(given["runner"] or LOCAL)
     # DirectRunner would download a binary and run the job in that.
     if runner in (LOCAL, "SwitchingDirectRunner"):
         known = _parse([])
@@ -35,18 +39,31 @@ def arguments(beam_args: Sequence[str], allow_dask: bool = False) -> list[str]:
                 "Only `drem noise` runs on DaskRunner. This command has steps with several outputs, where "
                 "that runner gives wrong results without an error. Use another, or the default."
             )
-        if not given.get("npartitions") and not given.get("partition_size"):
+        args += [f"--runner={_DASK_CLASS}"]
+        given = _parse(args)  # Its options are known now that it is imported.
+        if not given["npartitions"] and not given["partition_size"]:
             args += ["--dask_partition_size=1"]  # Otherwise one worker reads 128 pieces.
     FileSystems.set_options(PipelineOptions(args))
     return args
 
 
-def runner_name(name: str) -> str:
+def _class_name(name: str) -> str:
     """The class name of a runner, however it was spelt."""
     try:
-        return type(create_runner(name)).__name__
+        return type(create_runner(_DASK_CLASS if name.lower() in ("dask", "daskrunner") else name)).__name__
     except (ValueError, ImportError, AttributeError) as error:
         raise InputError(f"Cannot use --runner={name}. {error}") from error
+
+
+@contextlib.contextmanager
+def running(pipeline: beam.Pipeline) -> Iterator[None]:
+    """Runs what the block has added to `pipeline`, and waits for it."""
+    yield
+    with input_errors():
+        result = pipeline.run()
+        # DaskRunner leaves its client connected.
+        with getattr(result, "client", contextlib.nullcontext()):
+            result.wait_until_finish()
 
 
 @contextlib.contextmanager
@@ -61,7 +78,7 @@ def input_errors() -> Iterator[None]:
         raise InputError(found[1]) from error
 
 
-def _parse(args: list[str]) -> dict[str, object]:
+def _parse(args: list[str]) -> dict[str, Any]:
     with contextlib.redirect_stderr(io.StringIO()) as complaint:
         try:
             return PipelineOptions(args).get_all_options(retain_unknown_options=True)

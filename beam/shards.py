@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from beam import files
 from drem_tf.config import Config
-from drem_tf.data import columns, grouping
+from drem_tf.data import columns, grouping, logs
 from drem_tf.data.reader import Piece
 from drem_tf.data.requests import Requests
 
@@ -21,6 +21,8 @@ def checked_pieces(data: files.Path, config: Config) -> list[Piece]:
     pieces = files.pieces(data)
     for piece in dict.fromkeys([pieces[0], pieces[-1]]):
         columns.require(piece, config)
+    if all(piece.format != "parquet" for piece in pieces):
+        next(logs.checked_files(pieces, config))  # Text files may hold nothing but their headers.
     return pieces
 
 

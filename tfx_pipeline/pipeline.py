@@ -8,6 +8,7 @@ from tfx import v1 as tfx
 
 from drem_tf.config import Config, Features
 from drem_tf.data.splits import SPLITS
+from drem_tf.errors import InputError
 from tfx_pipeline.components import trainer, transform
 from tfx_pipeline.components.evaluator import Evaluator
 from tfx_pipeline.components.example_gen import ExampleGen
@@ -38,6 +39,8 @@ def build(
         recipe: Of the data and all settings. A model is not pushed over one of the same recipe.
         metadata: The SQLite file of ML Metadata, unless the orchestrator has a store of its own.
     """
+    if set(out) & set("*?["):
+        raise InputError(f"TFX takes *, ? and [ in a path for wildcards. Choose another --out than {out}.")
     root, (train, validation, _) = os.path.join(out, "pipeline"), SPLITS
     reading = _for_reading(config)
     yesterday = incumbent if window else ""

@@ -48,7 +48,7 @@ def NoiseGen(
             pipeline
             | beam.Create(list(enumerate(paths)))
             | beam.FlatMap(_read, settings)
-            | WriteNoiseStatistics(path, len(paths))
+            | WriteNoiseStatistics(path, settings, len(paths))
         )
     days = {}
     if window:
