@@ -2,6 +2,9 @@
 
 import math
 import numbers
+from typing import Any
+
+import numpy as np
 
 from drem_tf.errors import InputError
 
@@ -12,3 +15,23 @@ def check_number(name: str, value: object, below: float = math.inf) -> float:
         limit = "" if below == math.inf else f" and below {below}"
         raise InputError(f"`{name}` must be a number of at least 0{limit}. Received: {name}={value!r}")
     return float(value)
+
+
+def check_count(name: str, value: object) -> int:
+    """`value`, if it is a whole number above 0."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InputError(f"`{name}` must be a whole number above 0. Received: {name}={value!r}")
+    return int(value)
+
+
+def check_task_weights(weights: Any) -> tuple[float, ...] | None:
+    """`weights`, if it is None or one number per task, not all 0."""
+    if weights is None:
+        return None
+    if np.ndim(weights) != 1 or not any(
+        [check_number("task_weights", w) for w in np.asarray(weights).tolist()]
+    ):
+        raise InputError(
+            f"`task_weights` must be one number per task, not all 0. Received: task_weights={weights!r}"
+        )
+    return tuple(map(float, weights))

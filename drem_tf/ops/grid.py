@@ -33,7 +33,7 @@ def row_sums(
     items = tf.nest.map_structure(tf.stop_gradient, items)
     zeros = sum(tf.zeros_like(x) for x in tf.nest.flatten(items))
     *outer, slots = _shape(zeros)
-    if not _compiling() or (isinstance(slots, int) and slots <= 32):
+    if not compiling() or (isinstance(slots, int) and slots <= 32):
         fold = 1
     rows = _at_least_one(TILE_CELLS // _at_least_one(math.prod(outer) * slots))
     tiles = _at_least_one(-(-slots // (rows * fold)))
@@ -66,7 +66,7 @@ def standings(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
     NaN is above nothing and equal to nothing.
     """
-    if _compiling():
+    if compiling():
         # XLA sorts slowly, and then searches by comparing every pair anyway.
         above, tied = row_sums(
             lambda i, j: [floats(j["x"] > i["x"]), floats(j["x"] == i["x"])], 2, {"x": values}
@@ -81,7 +81,8 @@ def standings(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.where(known, above, 0.0), tf.where(known, through - above, 0.0)
 
 
-def _compiling() -> bool:
+def compiling() -> bool:
+    """Whether XLA will compile what is being traced."""
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 

@@ -56,6 +56,8 @@ def _normal_draws(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     replicas, replica = (
         (context.num_replicas_in_sync, context.replica_id_in_sync_group) if context else (1, 0)
     )
-    # Philox uniforms are the same with and without XLA, which normal draws are not.
-    uniform = tf.random.stateless_uniform(tf.concat([[replicas], shape], 0), seed, alg="philox")
-    return tf.math.ndtri(tf.gather(uniform, replica) + 2.0**-24)
+    # Philox's bits are the same with and without XLA, which the floats made from them are not.
+    shape = tf.concat([[replicas], shape], 0)
+    bits = tf.random.stateless_uniform(shape, seed, None, None, tf.uint32, alg="philox")
+    top_bits = tf.bitwise.right_shift(tf.gather(bits, replica), 9)
+    return tf.math.ndtri((floats(top_bits) + 0.5) / 2**23)

@@ -18,7 +18,9 @@ def test_the_twin_has_the_variance_and_correlation_asked_for():
 @every_mode
 def test_a_seed_gives_the_same_twin_in_every_mode(mode):
     logits = np.float32([[[0, 1], [np.nan, 2], [3, 4]]])
-    twin = compiled(lambda z: ops.perturb(z, [0.5, 0], SEED, np.eye(2)), mode, logits)(logits).numpy()
+    twin = compiled(lambda z, seed: ops.perturb(z, [0.5, 0], seed[0], np.eye(2)), mode, logits, SEED[None])(
+        logits, SEED[None]
+    ).numpy()
     np.testing.assert_allclose(twin, ops.perturb(logits, [0.5, 0], SEED), atol=1e-5)
     assert (twin == logits).tolist() == [[[False, True]] * 3]
     assert np.isnan(twin).sum() == 1

@@ -1,0 +1,1 @@
+"""Turns what Keras users pass (padded, masked or ragged lists, weights, variances) into what the ops take."""
