@@ -6,14 +6,16 @@ from drem_tf.config import Config
 from drem_tf.noise.model import Estimate
 from drem_tf.noise.sample import Sample
 
-_NEAR_CHANCE = 0.53  # an accuracy that is surely below this is of no use, even if above a half
+# Accuracies. The gap between them keeps a weak task from changing sides by luck from one day to the next.
+_NEAR_CHANCE = 0.52
+_USEFUL = 0.53
 
 
 def beats_chance(accuracy: Estimate | None) -> bool | None:
-    """None where the feedback is too thin to tell."""
-    if accuracy is None or (accuracy.low <= 0.5 and accuracy.high >= _NEAR_CHANCE):
-        return None
-    return accuracy.high >= _NEAR_CHANCE
+    """None where the feedback cannot tell."""
+    if accuracy and accuracy.low > 0.5 and accuracy.value >= _USEFUL:
+        return True
+    return False if accuracy and accuracy.high < _NEAR_CHANCE else None
 
 
 def on_task(accuracy: Estimate | None, missing: float) -> list[str]:
@@ -26,7 +28,7 @@ def on_task(accuracy: Estimate | None, missing: float) -> list[str]:
         elif accuracy.high < _NEAR_CHANCE:
             finding = "The predictions do not beat chance within requests by any useful margin"
         else:
-            finding = "There is too little feedback to show that the predictions beat chance within requests"
+            finding = "The feedback leaves open whether the predictions beat chance within requests"
         notes.append(f"{finding}: they order {accuracy.value:.0%} of shown pairs as the feedback does.")
     if missing:
         notes.append(f"{100 * missing:.3g}% of rows lack this prediction, and were left out.")

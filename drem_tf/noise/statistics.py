@@ -112,16 +112,15 @@ class NoiseStatistics:
                 header = json.loads(archive.read("header"))
                 check_version("The file of noise statistics", header.get("version"), FORMAT_VERSION)
                 parts = {name: archive.read(name) for name in archive.namelist()}
-            arrays = {name: np.load(io.BytesIO(parts[name])) for name in ("counts", "predictions", "tallies")}
-            samples = {}
+            fields = {name: np.load(io.BytesIO(parts[name])) for name in ("counts", "predictions", "tallies")}
             for name in "candidates", "feedback":
                 groups, rows = (
                     pa.ipc.open_stream(parts[f"{name}.{p}"]).read_all() for p in ("groups", "rows")
                 )
-                samples[name] = Sample(groups, rows, header[name])
+                fields[name] = Sample(groups, rows, header[name])
         except (zipfile.BadZipFile, KeyError) as error:
             raise InputError(f"These bytes are not noise statistics, or are damaged: {error}") from error
-        return cls(header["layout"], **arrays, **samples)
+        return cls(header["layout"], **fields)
 
 
 def layout(config: Config) -> dict[str, Any]:
