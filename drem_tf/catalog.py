@@ -62,6 +62,6 @@ def create(catalog: Catalog, name: str, /, **options: Any) -> Any:
 def _options(factory: type) -> list[str]:
     """A constructor's arguments, with those that it passes on to its base class."""
     parameters = inspect.signature(factory.__init__).parameters.values()  # type: ignore[misc]
-    passes_on = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    passes_on = factory is not object and any(p.kind is p.VAR_KEYWORD for p in parameters)
     own = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "self"]
     return own + (_options(factory.__mro__[1]) if passes_on else [])

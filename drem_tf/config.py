@@ -139,6 +139,14 @@ class Config(_Section):
         values = self.model_dump()
         return self.parse(values | {name: values[name] | dict(new) for name, new in sections.items()})
 
+    def choosing(self, backbone: str | None = None, method: str | None = None) -> "Config":
+        """A copy with another backbone or method, less the options that were meant for the old one."""
+        changes: dict[str, Any] = {}
+        for setting, name in ("backbone", backbone), ("method", method):
+            if name not in (None, getattr(self.model, setting)):
+                changes |= {setting: name, f"{setting}_options": {}}
+        return self.replace(model=changes)
+
     @property
     def task_weights(self) -> list[float]:
         return [task.weight for task in self.tasks.values()]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from drem_tf.comparison import line_up
 from drem_tf.config import Config
 from drem_tf.errors import InputError
 
@@ -78,6 +79,17 @@ def score(args: Namespace, console: Console) -> None:
     console.out(f"Scores  {args.out}")
 
 
+def compare(args: Namespace, console: Console) -> None:
+    data, config = _training_input(args)
+    line_up.line_up(args.methods, config)
+    from drem_tf.jobs.compare import compare
+    from drem_tf.report import terminal
+
+    results = compare(data, config, args.out, args.methods, args.seeds, args.budget, args.strengths)
+    console.print(terminal.comparison_summary(results))
+    console.out(f"\nReport  {os.path.join(args.out, 'report.html')}")
+
+
 def data(args: Namespace, console: Console) -> None:
     from drem_tf.jobs import kuairand
 
@@ -96,13 +108,9 @@ def _training_input(args: Namespace) -> tuple[str, Config]:
     if data is None or config is None:
         data, simulated = _simulated_logs(args.out)
         config = config or simulated
-    for section, setting in ("model", "method"), ("model", "backbone"), ("training", "seed"):
-        value = getattr(args, setting, None)
-        if value is not None and value != getattr(getattr(config, section), setting):
-            # The config's options were meant for the method or backbone that is being replaced.
-            options = {f"{setting}_options": {}} if section == "model" else {}
-            config = config.replace(**{section: {setting: value, **options}})
-    return data, config
+    if args.seed is not None:
+        config = config.replace(training={"seed": args.seed})
+    return data, config.choosing(args.backbone, args.method)
 
 
 def _simulated_logs(out: str) -> tuple[str, Config]:

@@ -15,7 +15,13 @@ _DATA = "a Parquet, CSV or JSON Lines file with a row per candidate, or a folder
 _CONFIG = "the TOML file that says what the columns mean; `drem init` drafts one"
 _BEAM = "Arguments after -- go to Apache Beam."
 # What to install when a command's import fails.
-_EXTRAS = {"apache_beam": "beam", "tfx": "tfx", "ml_metadata": "tfx", "lightgbm": "lightgbm"}
+_EXTRAS = {
+    "apache_beam": "beam",
+    "tfx": "tfx",
+    "ml_metadata": "tfx",
+    "tensorflow_transform": "tfx",
+    "lightgbm": "lightgbm",
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -90,6 +96,28 @@ def parser() -> argparse.ArgumentParser:
     add("--out", required=True, metavar="FILE", help="a .parquet, .csv or .jsonl file; on Beam, a folder")
     add("--explain", action="store_true", help="add each task's share of the score, and the remainder")
 
+    add = command("compare", "train several methods with the same splits and budget, and compare them")
+    training_job(add)
+    model_choice(add)
+    add(
+        "--methods",
+        nargs="+",
+        default=["base", "drem_s", "drem_f", "drem", "drem_plus", "sum_tuned"],
+        metavar="NAME",
+        help="methods, backbones, pairs such as emer:drem, or lightgbm; leads are over the first "
+        "(default: %(default)s)",
+    )
+    add("--seeds", type=int, default=3, metavar="N", help="models per contender (default: %(default)s)")
+    add("--budget", type=int, default=3, metavar="N", help="settings that each tries (default: %(default)s)")
+    add(
+        "--strengths",
+        nargs="+",
+        type=float,
+        default=[0.5, 1, 2],
+        metavar="SD",
+        help="standard deviations of the noise added at test time (default: %(default)s)",
+    )
+
     add = command("data", "turn a public data set into a scored table and its config")
     add("name", choices=["kuairand"], help="KuaiRand-Pure, from Zenodo record 10439422")
     add("folder", metavar="DIR", help="the folder that holds the data set's files")
@@ -117,9 +145,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
         problem = f"Cannot use {error.filename}: {error.strerror}."
     except ModuleNotFoundError as error:
-        if error.name not in _EXTRAS:
+        package = (error.name or "").partition(".")[0]
+        if package not in _EXTRAS:
             raise
-        extra = "tfx" if args.command == "run" else _EXTRAS[error.name]
+        extra = "tfx" if args.command == "run" else _EXTRAS[package]
         problem = f'This needs the {extra} extra. In the drem_tf source folder, run: pip install ".[{extra}]"'
     except KeyboardInterrupt:
         return INTERRUPTED

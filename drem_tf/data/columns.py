@@ -40,9 +40,9 @@ def roles(config: Config) -> dict[str, set[str]]:
     uses += [(data.questionnaire, "number"), (data.propensity, "propensity")]
     uses += [(data.split, "split"), (data.time, "time")]
     found = defaultdict(set)
-    for name, role in uses:
-        if isinstance(name, str):
-            found[name].add(role)
+    for setting, role in uses:
+        if isinstance(setting, str):
+            found[setting].add(role)
     return dict(found)
 
 
@@ -52,6 +52,11 @@ def schema(config: Config) -> pa.Schema:
         (name, pa.string() if uses & _TEXT_ROLES else pa.float64() if "time" in uses else pa.float32())
         for name, uses in roles(config).items()
     )
+
+
+def numeric(config: Config) -> set[str]:
+    """The columns that hold numbers, those that are also used as text included."""
+    return {name for name, uses in roles(config).items() if uses - _TEXT_ROLES}
 
 
 def require(piece: reader.Piece, config: Config) -> None:

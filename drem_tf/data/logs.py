@@ -54,7 +54,7 @@ class Logs:
 
     def __init__(self, source: Source, config: Config) -> None:
         self.config = config
-        tables, shards = _checked(source, config)
+        tables, shards = checked(source, config)
         self._on_disk = shards > _SHARDS_IN_MEMORY
         self._stack = contextlib.ExitStack()
         self._all = self._chunks()
@@ -100,7 +100,7 @@ class Logs:
 
 def load(source: Source, config: Config) -> Requests:
     """The whole of a table that fits in memory."""
-    return grouping.group(pa.concat_tables(_checked(source, config)[0]), config)
+    return grouping.group(pa.concat_tables(checked(source, config)[0]), config)
 
 
 def grouped(tables: Iterable[pa.Table], config: Config, shards: int) -> Iterator[Requests]:
@@ -133,7 +133,7 @@ def checked_files(pieces: list[reader.Piece], config: Config) -> Iterator[pa.Tab
         yield pa.concat_tables(waiting).combine_chunks()
 
 
-def _checked(source: Source, config: Config) -> tuple[Iterator[pa.Table], int]:
+def checked(source: Source, config: Config) -> tuple[Iterator[pa.Table], int]:
     """The source's checked rows, and the number of shards that they need."""
     if isinstance(source, str | os.PathLike):
         pieces = reader.pieces(source)

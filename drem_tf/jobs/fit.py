@@ -13,7 +13,7 @@ from drem_tf.config import Config
 from drem_tf.data.logs import Logs
 from drem_tf.errors import InputError
 from drem_tf.jobs.outcome import Outcome, write_results
-from drem_tf.models import FeatureStatistics
+from drem_tf.models import FeatureStatistics, check_options
 from drem_tf.noise import NoiseModel, measure_noise
 
 log = logging.getLogger(__name__)
@@ -34,12 +34,12 @@ def fit(
             f"{out} belongs to `drem run`. `fit` exports even a refused model, so give it another folder."
         )
     strategy = training.default_strategy()
+    check_options(config)
     base = os.path.join(out, "serving")
 
     log.info("Reading the table")
     with Logs(data, config) as logs, tempfile.TemporaryDirectory() as exported:
         train = logs.split("train")
-        log.info("Measuring the noise")
         noise = measure_noise(train, config)
         statistics = FeatureStatistics.of(train, config)
         ranker, history = training.train(

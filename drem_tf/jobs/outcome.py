@@ -10,6 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from drem_tf import report
+from drem_tf.errors import InputError
+from drem_tf.jobs.score import score_table
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,12 @@ class Outcome:
     @property
     def accepted(self) -> bool:
         return self.results["verdict"]["accepted"]
+
+    def score(self, table: Any, explain: bool = False) -> Any:
+        """`score` and `rank` for each row of a DataFrame or an Arrow table, and the shares if `explain`."""
+        if self.model is None:
+            raise InputError("The gate refused this model, so there is none to score with.")
+        return score_table(self.model, table, explain)
 
 
 def write_results(out: str | os.PathLike[str], results: dict[str, Any]) -> str:

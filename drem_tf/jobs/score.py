@@ -9,7 +9,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +47,18 @@ def score(model: Path, data: Path, out: Path, explain: bool = False) -> None:
         added = _in_row_order(scored(served, requests, explain) for requests in chunks)
         _logger.info(f"Scored {len(added):,} rows")
         writer.write(passthrough.extended(pieces, config, added, out), file, out)
+
+
+def score_table(model: Path, table: Any, explain: bool = False) -> Any:
+    """The columns that `score` adds, row for row, for a DataFrame or an Arrow table and as one."""
+    from drem_tf.serving import ServedModel
+
+    served = ServedModel(model)
+    config = scoring_config(served.config)
+    tables, shards = logs.checked(table, config)
+    chunks = logs.grouped(numbered(tables), config, shards)
+    added = _in_row_order(scored(served, requests, explain) for requests in chunks)
+    return added.to_pandas().set_index(table.index) if hasattr(table, "iloc") else added
 
 
 def scoring_config(config: Config) -> Config:

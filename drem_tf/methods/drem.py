@@ -1,6 +1,7 @@
 """DrEM as published (Eq. 6): the flip-aware loss, plus consistency with a perturbed twin."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import tensorflow as tf
 
@@ -12,6 +13,13 @@ from drem_tf.options import check_number
 @dataclass(frozen=True)
 class Drem(Method):
     """`max_flip=0` is the paper's DrEM:F, and `consistency_weight=0` its DrEM:S."""
+
+    trials: ClassVar = (
+        {"max_flip": 0.25},
+        {"consistency_weight": 0.6},
+        {"consistency_weight": 0.1},
+        {"max_flip": 0.45},
+    )
 
     max_flip: float = 0.4
     consistency_weight: float = 0.3

@@ -48,6 +48,9 @@ class Method(abc.ABC):
     # Reaches inside one of our neural backbones, so it cannot train a formula or a user's own scorer.
     needs_network: ClassVar[bool] = False
 
+    # Other options that are worth a try, in order. `drem compare` spends its tuning budget on them.
+    trials: ClassVar[tuple[dict[str, float], ...]] = ()
+
     def heads(self, tasks: int) -> dict[str, int]:
         """The name and width of each output that the network must give beside the scores."""
         return {}

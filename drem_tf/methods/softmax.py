@@ -1,6 +1,7 @@
 """Softmax losses, in which each item competes with all that a task puts below it."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import tensorflow as tf
 
@@ -14,6 +15,8 @@ _COLDEST = 0.02
 @dataclass(frozen=True)
 class Ssm(Method):
     """Sampled softmax (Wu et al. 2024)."""
+
+    trials: ClassVar = ({"temperature": 0.5}, {"temperature": 0.1}, {"temperature": 0.05})
 
     temperature: float = 0.2
 

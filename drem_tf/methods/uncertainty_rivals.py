@@ -1,6 +1,7 @@
 """UAME's baselines, reconstructed from their one-line descriptions."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import tensorflow as tf
 
@@ -27,6 +28,8 @@ class RankDist(Uame):
 @dataclass(frozen=True)
 class EbRank(Uame):
     """Serves an upper confidence bound, `optimism` standard deviations above the mean."""
+
+    trials: ClassVar = ({"optimism": 0.1}, {"optimism": 1.0})
 
     adaptive: bool = False
     optimism: float = 0.5

@@ -30,7 +30,7 @@ class Easq(Emer):
         self.projection = keras.layers.Dense(self.top.units, use_bias=False)
         self.lora_down = keras.layers.Dense(lora_rank, use_bias=False)
         self.lora_up = keras.layers.Dense(self.top.units, use_bias=False, kernel_initializer="zeros")
-        self.mixture, self.satisfaction_mixture = _Mixture(experts), _Mixture(satisfaction_experts)
+        self.mixture, self.satisfaction_mixture = Mixture(experts), Mixture(satisfaction_experts)
         self.satisfaction_head = keras.layers.Dense(1)
 
     def represent(self, features: tf.Tensor, mask: tf.Tensor) -> Outputs:
@@ -52,7 +52,7 @@ class Easq(Emer):
         )
 
 
-class _Mixture(keras.layers.Layer):
+class Mixture(keras.layers.Layer):
     def __init__(self, experts: int) -> None:
         super().__init__()
         self.gate = keras.layers.Dense(

@@ -50,7 +50,7 @@ class Emer(Network):
             kernel_initializer=keras.initializers.RandomNormal(stddev=VIEWS**-0.5),
         )
         self.token = keras.layers.Dense(width)
-        self.blocks = [_Block(width, heads) for _ in range(layers)]
+        self.blocks = [Block(width, heads) for _ in range(layers)]
         self.top = keras.layers.Dense(width, "relu")
 
     def embed_tasks(self, views: tf.Tensor) -> tf.Tensor:
@@ -82,7 +82,7 @@ def order_loss(scores: tf.Tensor, grades: tf.Tensor) -> tf.Tensor:
     return ops.pair_loss(scores, grades[..., None], ops.hard_wins(grades[..., None]))
 
 
-class _Block(keras.layers.Layer):
+class Block(keras.layers.Layer):
     """A pre-norm Transformer layer. It has no positions: a request is a set."""
 
     def __init__(self, width: int, heads: int) -> None:

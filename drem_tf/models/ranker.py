@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,12 @@ def input_specs(config: Config) -> dict[str, tf.TensorSpec]:
     text = config.features.categorical
     columns = {n: tf.TensorSpec([None, None], tf.string if n in text else tf.float32) for n in config.inputs}
     return columns | {"num_items": tf.TensorSpec([None], tf.int32)}
+
+
+def check_options(config: Config) -> None:
+    """Refuses a wrong method or backbone option before any data is read, by building a blank model."""
+    vocabularies: dict[str, list[str]] = {name: [] for name in config.features.categorical}
+    Ranker(config, FeatureStatistics(vocabularies, defaultdict(float), defaultdict(float)))
 
 
 @keras.saving.register_keras_serializable("drem_tf")

@@ -1,5 +1,5 @@
 """What people read: report.html, the noise report and the terminal's summary. Needs no TensorFlow."""
 
-from drem_tf.report.page import render, render_noise
+from drem_tf.report.page import render, render_comparison, render_noise
 
-__all__ = ["render", "render_noise"]
+__all__ = ["render", "render_comparison", "render_noise"]

@@ -1,4 +1,4 @@
-"""The two HTML pages. Each is one file that opens offline and holds no script."""
+"""The HTML pages. Each is one file that opens offline and holds no script."""
 
 import functools
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from drem_tf.noise import NoiseModel, drift
-from drem_tf.report import findings, formats
+from drem_tf.report import comparison, findings, formats
 from drem_tf.version import VERSION
 
 
@@ -19,6 +19,13 @@ def render(results: findings.Results) -> str:
 def render_noise(noise: NoiseModel, earlier: NoiseModel | None = None) -> str:
     """The noise half of the report alone and, given an `earlier` measurement, what has drifted."""
     return _page("noise_report.html", noise, earlier)
+
+
+def render_comparison(results: comparison.Results) -> str:
+    """The report of `drem compare`, from the content of comparison.json."""
+    return (
+        _environment().get_template("comparison.html").render(results, results=results, comparison=comparison)
+    )
 
 
 def _page(template: str, noise: NoiseModel, earlier: NoiseModel | None, /, **values: Any) -> str:

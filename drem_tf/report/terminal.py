@@ -8,7 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from drem_tf.noise import NoiseModel, drift
-from drem_tf.report import findings, formats
+from drem_tf.report import comparison, findings, formats
+
+_TASKS_ACROSS = 8
 
 
 def summary(results: findings.Results) -> Group:
@@ -44,7 +46,7 @@ def noise_summary(noise: NoiseModel, earlier: NoiseModel | None = None) -> Group
             f"{task.variance:.3f}",
             f"{task.low:.3f} to {task.high:.3f}",
             formats.percent(task.flip_share),
-            formats.signed(task.bias and task.bias.value, 2),
+            formats.signed(task.bias.value if task.bias else None, 2),
             findings.SOURCES[task.source],
         ]
         for name, task in noise.tasks.items()
@@ -58,8 +60,48 @@ def noise_summary(noise: NoiseModel, earlier: NoiseModel | None = None) -> Group
     return Group(_table("Noise on the logit scale", header, rows), *map(Text, lines))
 
 
+def comparison_summary(results: comparison.Results) -> Group:
+    """The paper's Table 1 under the estimated noise, then the leads, then the other measures' means."""
+    measures, main = results["measures"], results["measures"]["gauc_estimated_noise"]
+    tasks, tables = list(results["config"]["tasks"]), []
+    for start in range(0, len(tasks), _TASKS_ACROSS):
+        part = tasks[start : start + _TASKS_ACROSS]
+        rows = [
+            [name, *(formats.number(row["tasks"][t]).lstrip("0") for t in part)]
+            for name, row in main["rows"].items()
+        ]
+        tables.append(_table(main["title"], ["", *part], rows))
+    for measure in filter(None, map(measures.get, ("gauc_estimated_noise", "feedback_gauc"))):
+        rows = [
+            [name, formats.number(row["mean"]), formats.signed(row["lead"]), comparison.interval(row)]
+            for name, row in measure["rows"].items()
+        ]
+        tables.append(_table(measure["title"], ["", "mean", "lead", "95% interval"], rows))
+    others = [
+        measure for key, measure in measures.items() if key not in ("gauc_estimated_noise", "feedback_gauc")
+    ]
+    rows = [
+        [
+            name,
+            *(formats.number(measure["rows"][name]["mean"]).lstrip("0") for measure in others),
+            formats.number(results["contenders"].get(name, {}).get("seconds"), ".0f"),
+        ]
+        for name in main["rows"]
+    ]
+    header = [measure["title"].removeprefix("GAUC with noise of ") for measure in others]
+    title = "GAUC under noise of each sd, feedback metrics and training time"
+    tables.append(_table(title, ["", *header, "seconds"], rows))
+    return Group(*tables, *map(Text, comparison.findings(results)))
+
+
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    table = Table(title=f"\n{title}", title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+    table = Table(
+        title=f"\n{title}",
+        title_justify="left",
+        title_style="bold",
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+    )
     table.add_column(header[0], overflow="fold")
     for name in header[1:]:
         table.add_column(name, justify="right", no_wrap=True)

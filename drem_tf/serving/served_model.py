@@ -25,7 +25,7 @@ class ServedModel:
         try:
             with self._session.graph.as_default():
                 loaded = tf.compat.v1.saved_model.load(self._session, ["serve"], self.folder)
-        except (OSError, tf.errors.OpError) as error:
+        except (OSError, ValueError, tf.errors.OpError) as error:
             raise InputError(
                 f"The model in {self.folder} is damaged: {str(error).splitlines()[0]}"
             ) from error

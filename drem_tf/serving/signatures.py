@@ -57,14 +57,10 @@ def score_examples(ranker: Ranker, examples: tf.Tensor) -> dict[str, tf.Tensor]:
     features = {n: tf.io.RaggedFeature(specs[n].dtype) for n in ranker.config.inputs}
 
     # Parsing raises on corrupt bytes or a list of the wrong type. Only tf.data can catch that in a graph.
-    def place_if_readable(place: tf.Tensor, example: tf.Tensor) -> tf.Tensor:
-        parsed = tf.io.parse_example(example[None], features)
-        with tf.control_dependencies([lists.values for lists in parsed.values()]):
-            return tf.identity(place)
-
     places = tf.range(tf.size(examples))
-    trial = tf.data.Dataset.from_tensor_slices((places, examples)).map(place_if_readable).ignore_errors()
-    readable = trial.reduce(tf.zeros_like(places, tf.bool), lambda found, place: found | (places == place))
+    trials = tf.data.Dataset.from_tensor_slices((places, examples[:, None]))
+    parsable = trials.map(lambda place, one: (place, tf.io.parse_example(one, features))).ignore_errors()
+    readable = parsable.reduce(tf.zeros_like(places, tf.bool), lambda found, it: found | (places == it[0]))
 
     parsed = tf.io.parse_example(tf.where(readable, examples, ""), features)
     lengths = tf.cast(tf.stack([lists.row_lengths() for lists in parsed.values()]), tf.int32)

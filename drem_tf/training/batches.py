@@ -1,6 +1,9 @@
 """Requests as ready batches: encoded, padded and prepared once, then kept on disk between epochs."""
 
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -59,8 +62,9 @@ class Batcher:
 class Batches:
     """The batches of one split. One chunk's worth is in memory at a time."""
 
-    def __init__(self, chunks: Iterable[Requests], batcher: Batcher, folder: str) -> None:
-        os.makedirs(folder)
+    def __init__(self, chunks: Iterable[Requests], batcher: Batcher) -> None:
+        folder = tempfile.mkdtemp(prefix="drem-batches-")
+        weakref.finalize(self, shutil.rmtree, folder)
         self.count = self.items = 0
         self._chunks: list[list[Batch]] = []
         for number, requests in enumerate(chunks):

@@ -13,7 +13,6 @@ _REFRESH_STEPS = 100
 class EvolvingWeights:
     def __init__(self, ranker: Ranker) -> None:
         self._now, self._before = ranker.backbone, Ranker(ranker.config, ranker.statistics).backbone
-        self._before.set_weights(self._now.get_weights())
         self.variables = self._before.weights
 
     def __call__(self, items: Items) -> tf.Tensor:
@@ -25,9 +24,9 @@ class EvolvingWeights:
         ratio = tf.stop_gradient(before / now)
         return tf.where(tf.math.is_nan(ratio), 1.0, tf.clip_by_value(ratio, 0.5, 2.0))
 
-    def after_step(self, step: tf.Tensor) -> None:
-        def refresh() -> None:
-            for copy, weight in zip(self._before.weights, self._now.weights, strict=True):
-                copy.value.assign(weight.value)
+    def refresh(self) -> None:
+        for copy, weight in zip(self._before.weights, self._now.weights, strict=True):
+            copy.value.assign(weight.value)
 
-        tf.cond(step % _REFRESH_STEPS == 0, refresh, lambda: None)
+    def after_step(self, step: tf.Tensor) -> None:
+        tf.cond(step % _REFRESH_STEPS == 0, self.refresh, lambda: None)

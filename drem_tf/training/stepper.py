@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from drem_tf.models import Ranker
@@ -22,6 +23,7 @@ class Stepper:
         with strategy.scope():
             self._optimizer = keras.optimizers.Adam(ranker.config.training.learning_rate)
             self._optimizer.build(ranker.trainable_weights)
+        self._untrained = [variable.numpy() for variable in self._optimizer.variables]
         self._averages = [tf.Variable(weight.numpy()) for weight in self._weights]
         self._functions: dict[bool, Callable] = {}
         # XLA compiles this once per list length, and the validation steps use it too.
@@ -35,6 +37,14 @@ class Stepper:
         """All that a checkpoint must hold."""
         evolving = self._objective.evolving.variables if self._objective.evolving else []
         return [*self._ranker.weights, *self._optimizer.variables, *self._averages, *evolving]
+
+    def restart(self, weights: list[np.ndarray]) -> None:
+        """Forgets all training, and gives the ranker these weights."""
+        for variable, value in zip(self._optimizer.variables, self._untrained, strict=True):
+            variable.assign(value)
+        self._ranker.set_weights(weights)
+        if self._objective.evolving:
+            self._objective.evolving.refresh()
 
     def __call__(self, stack: Batch, index: int, seed: tuple[int, int], learn: bool) -> tf.Tensor:
         """The summed loss of a batch."""
@@ -79,7 +89,7 @@ class Stepper:
             step = tf.cast(self._optimizer.iterations, tf.float32)
             rate = 1 / tf.minimum(step, self._horizon)
             for weight, average in zip(self._weights, self._averages, strict=True):
-                average.assign_add(rate * (weight - average))
+                average.assign((1 - rate) * average + rate * weight)
             if self._objective.evolving:
                 self._objective.evolving.after_step(self._optimizer.iterations.value)
         return loss

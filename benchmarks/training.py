@@ -1,0 +1,96 @@
+"""Requests per second in training `drem`, beside the same backbone with the paper's formulas written out.
+
+The peer pads every request to the longest and runs in a plain `fit` under XLA, with as many steps an epoch.
+python -m benchmarks.training [--kuairand TABLE CONFIG]
+"""
+
+import argparse
+import time
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.timing import print_table, race
+from drem_tf import ops
+from drem_tf.config import Config
+from drem_tf.data.logs import load
+from drem_tf.data.requests import Requests
+from drem_tf.data.simulator import simulate
+from drem_tf.models import FeatureStatistics, Ranker
+from drem_tf.models.encoder import Items, raw_columns
+from drem_tf.noise import NoiseModel
+from drem_tf.training import Trainer
+
+VARIANCE = 0.1
+
+
+class Literal(keras.Model):
+    """Eqs. 3 to 6 and 10 on [B, N, N, K] tensors."""
+
+    def __init__(self, ranker: Ranker) -> None:
+        super().__init__()
+        self.backbone, self.seeds = ranker.backbone, keras.random.SeedGenerator(0)
+
+    def call(self, inputs: tuple) -> tf.Tensor:
+        items = Items(*inputs)
+        z = items.logits
+        twin = z + keras.random.normal(tf.shape(z), stddev=VARIANCE**0.5, seed=self.seeds)
+        s, t = (ops.squash(self.backbone(items._replace(logits=x))["scores"]) for x in (z, twin))
+        d_z, d_twin = (x[:, :, None] - x[:, None] for x in (z, twin))
+        d_s, d_t = ((x[:, :, None] - x[:, None])[..., None] for x in (s, t))
+        pairs = tf.cast((d_z > 0) & (items.mask[:, :, None] & items.mask[:, None])[..., None], tf.float32)
+        flip = tf.minimum(ops.standard_normal().cdf(-d_z / (2 * VARIANCE) ** 0.5), 0.4)
+        robust = ((1 - flip) * tf.nn.softplus(-d_s) - flip * tf.nn.softplus(d_s)) / (1 - 2 * flip)
+        consistent = tf.cast(d_twin > 0, tf.float32) * tf.nn.softplus(tf.where(d_s > 0, -d_t, d_t))
+        totals = tf.reduce_sum(pairs * (robust + 0.3 * consistent), [1, 2])
+        self.add_loss(tf.reduce_mean(tf.math.divide_no_nan(totals, tf.reduce_sum(pairs, [1, 2]))))
+        return s
+
+
+def contest(requests: Requests, backbone: str) -> list[str]:
+    # EMER's own additions are off, as the peer has none.
+    options = {"evolve": False, "posterior_weight": 0} if backbone == "emer" else {}
+    model = {"backbone": backbone, "method": "drem", "backbone_options": options}
+    config = requests.config.replace(model=model, training={"epochs": 1})
+    requests = requests.take(np.flatnonzero(requests.sizes > 1))
+    statistics = FeatureStatistics.of([requests], config)
+    noise = NoiseModel.given(dict.fromkeys(config.tasks, VARIANCE))
+
+    start = time.perf_counter()
+    trainer = Trainer(config, statistics, noise, [requests], [requests.take(np.arange(1))])
+    trainer.fit(0)
+    our_start, start = time.perf_counter() - start, time.perf_counter()
+
+    ranker, slots = Ranker(config, statistics), np.arange(requests.sizes.max())
+    mask = slots < requests.sizes[:, None]
+    rows = np.where(mask, requests.offsets[:-1, None] + slots, 0)
+    items = ranker.encoder({n: v[rows] for n, v in raw_columns(requests, config).items()}, tf.constant(mask))
+    batch = max(1, round(config.training.batch_items / requests.sizes.mean()))
+    data = tf.data.Dataset.from_tensor_slices((tuple(items),)).batch(batch, drop_remainder=True).cache()
+    peer = Literal(ranker)
+    peer.compile("adam", jit_compile=True)
+    peer.fit(data, verbose=0)
+    their_start = time.perf_counter() - start
+
+    seconds = race({"ours": lambda: trainer.fit(0), "peer": lambda: peer.fit(data, verbose=0)}, rounds=2)
+    rates = [f"{len(requests) / s:,.0f}" for s in seconds.values()]
+    return [*rates, f"{seconds['peer'] / seconds['ours']:.1f}x", f"{our_start:.0f} / {their_start:.0f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kuairand", nargs=2, metavar=("TABLE", "CONFIG"))
+    parser.add_argument("--backbones", nargs="+", default=["mlp", "emer"])
+    args = parser.parse_args()
+    long = simulate(240, 500).requests
+    tables = {"500 items": long.with_logits(long.logits.round(2))}
+    if args.kuairand:
+        whole = load(args.kuairand[0], Config.load(args.kuairand[1]))
+        tables["KuaiRand"] = whole.take(np.arange(0, len(whole), 4))
+    header = ["Lists", "Backbone", "Ours, requests/s", "Literal", "Speed-up", "First epoch with set-up, s"]
+    print_table(header, ([name, b, *contest(r, b)] for name, r in tables.items() for b in args.backbones))
+
+
+if __name__ == "__main__":
+    main()

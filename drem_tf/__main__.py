@@ -1,0 +1,3 @@
+from drem_tf.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,60 @@
+"""A contender's training runs. Each is stored once it is whole, so a second call repeats none."""
+
+import json
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from drem_tf.comparison.contenders import Contender, Settings
+from drem_tf.evaluation import Scorer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A contender with its chosen settings, trained once per seed."""
+
+    settings: Settings
+    seconds: float  # to train and store the first seed's model, compiling included
+    folders: list[str]
+    scorers: list[Scorer]
+
+
+def enter(
+    name: str,
+    contender: Contender,
+    folder: Path,
+    seeds: Sequence[int],
+    budget: int,
+    validate: Callable[[Scorer, str], float],
+) -> Entry:
+    """Tries `budget` settings on the first seed, and trains the best of them on the others."""
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def run(trial: int, seed: int) -> Path:
+        target = folder / f"trial{trial}-seed{seed}"
+        if not target.exists():
+            log.info(
+                "%s: seed %d, %s", name, seed, json.dumps(contender.trials[trial]).replace("{}", "defaults")
+            )
+            with tempfile.TemporaryDirectory(prefix=".training-", dir=folder) as scratch:
+                os.mkdir(partial := os.path.join(scratch, "model"))
+                start = time.perf_counter()
+                contender.train(contender.trials[trial], seed, partial)
+                Path(partial, "seconds.txt").write_text(f"{time.perf_counter() - start:.1f}")
+                os.rename(partial, target)
+        return target
+
+    def merit(trial: int) -> float:
+        return validate(contender.load(str(run(trial, seeds[0]))), contender.goal)
+
+    trials = range(min(budget, len(contender.trials)))
+    best = max(trials, key=merit) if len(trials) > 1 else 0
+    folders = [str(run(best, seed)) for seed in seeds]
+    seconds = float(Path(folders[0], "seconds.txt").read_text())
+    return Entry(contender.trials[best], seconds, folders, [contender.load(path) for path in folders])

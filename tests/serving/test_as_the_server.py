@@ -1,0 +1,93 @@
+import json
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+import urllib.request
+from importlib import resources
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+from tensorflow_serving.config import model_server_config_pb2
+
+from drem_tf import serving
+from drem_tf.catalog import BACKBONES
+from drem_tf.serving.checks import batch_like_server
+from drem_tf.serving.samples import as_examples, rest_body, sample_request
+
+TEMPLATES = resources.files("drem_tf.serving") / "templates"
+
+
+@pytest.mark.slow
+def test_the_c_api_runs_every_backbone_on_a_padded_batch(exported):
+    jobs, expected = [], []
+    for backbone in BACKBONES:
+        ranker, served = exported(backbone, "drem_plus")
+        calls = [sample_request(ranker.config, items) for items in (3, 1, 8)]
+        batch, examples = batch_like_server(calls), np.append(as_examples(calls[0])["examples"], [b"\xff"])
+        for name, inputs in (
+            ("serving_default", batch),
+            ("explain", batch),
+            ("examples", {"examples": examples}),
+        ):
+            signature = served.signatures[name]
+            feeds = {tensor.name: inputs[key] for key, tensor in signature.inputs.items()}
+            jobs.append((served.folder, feeds, [(signature.outputs["scores"].name, "float32")]))
+            expected.append(served.run("serving_default", calls[0])["scores"][0])
+
+    client = [sys.executable, Path(__file__).with_name("c_api.py")]
+    finished = subprocess.run(client, input=pickle.dumps(jobs), stdout=subprocess.PIPE, check=True)
+    for (scores,), alone in zip(pickle.loads(finished.stdout), expected, strict=True):
+        np.testing.assert_allclose(scores[0, :3], alone, atol=1e-4)
+
+
+def test_the_model_server_config_parses():
+    config = text_format.Parse(
+        (TEMPLATES / "models.config").read_text(), model_server_config_pb2.ModelServerConfig()
+    )
+    assert f":{config.model_config_list.config[0].base_path}:" in (TEMPLATES / "compose.yaml").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on the PATH"
+)
+def test_a_real_server_answers_rest_and_grpc(exported, tmp_path):
+    ranker, served = exported()
+    serving.publish(served.folder, tmp_path / "serving", {})
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        grpc_port, rest_port = one.getsockname()[1], other.getsockname()[1]
+    options = {
+        "port": grpc_port,
+        "rest_api_port": rest_port,
+        "model_name": "ranker",
+        "model_base_path": tmp_path / "serving",
+        "enable_batching": "true",
+        "batching_parameters_file": TEMPLATES / "batching.config",
+    }
+    request = sample_request(ranker.config, 5)
+    expected = served.run("serving_default", request)["scores"][0]
+    server = subprocess.Popen(["tensorflow_model_server", *(f"--{k}={v}" for k, v in options.items())])
+    try:
+        call = predict_pb2.PredictRequest(inputs={n: tf.make_tensor_proto(v) for n, v in request.items()})
+        call.model_spec.name = "ranker"
+        stub = prediction_service_pb2_grpc.PredictionServiceStub(
+            grpc.insecure_channel(f"127.0.0.1:{grpc_port}")
+        )
+        answer = stub.Predict(call, timeout=60, wait_for_ready=True)
+        np.testing.assert_allclose(tf.make_ndarray(answer.outputs["scores"])[0], expected, atol=1e-4)
+
+        url = f"http://127.0.0.1:{rest_port}/v1/models/ranker:predict"
+        with urllib.request.urlopen(url, json.dumps(rest_body(request)).encode(), timeout=30) as reply:
+            (prediction,) = json.load(reply)["predictions"]
+        assert prediction["valid"]
+        np.testing.assert_allclose(prediction["scores"], expected, atol=0.1)  # The body is rounded.
+    finally:
+        server.kill()
+        server.wait()

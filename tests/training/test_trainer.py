@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from drem_tf import training
+from drem_tf.errors import InputError
+from drem_tf.models import FeatureStatistics
+from drem_tf.training import checkpoint
+from tests.rankers import configured, logs, noise_for
+
+TRAIN, VALIDATION = logs(60), logs(20, first_request=60)
+
+
+def train(*names, chunks=(TRAIN,), arguments=None, **settings):
+    config = configured(TRAIN, *names, **{"epochs": 3, **settings})
+    statistics = FeatureStatistics.of(chunks, config)
+    return training.train(config, statistics, noise_for(TRAIN), chunks, [VALIDATION], **(arguments or {}))
+
+
+def weights(ranker):
+    return np.concatenate([w.ravel() for w in ranker.get_weights()])
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return train()
+
+
+def test_a_seed_makes_training_repeatable_whatever_came_before(trained):
+    config = trained[0].config
+    trainer = training.Trainer(config, trained[0].statistics, noise_for(TRAIN), [TRAIN], [VALIDATION])
+    assert not np.allclose(weights(trainer.fit(1)[0]), weights(trained[0]))
+    np.testing.assert_array_equal(weights(trainer.fit(0)[0]), weights(trained[0]))
+
+
+def test_validation_stops_training_and_picks_the_weights():
+    ranker, history = train(epochs=200, learning_rate=0.03, patience=2)
+    best = int(np.argmin([row["validation_loss"] for row in history])) + 1
+    assert best < len(history) < 200
+    np.testing.assert_array_equal(weights(train(epochs=best, learning_rate=0.03)[0]), weights(ranker))
+
+
+@pytest.mark.parametrize("backbone", ["mlp", pytest.param("emer", marks=pytest.mark.slow)])
+def test_an_interrupted_run_resumes_to_the_same_weights(backbone, tmp_path, monkeypatch):
+    save, arguments = checkpoint.save, {"checkpoints": str(tmp_path)}
+
+    def save_and_die(*args):
+        save(*args)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint, "save", save_and_die)
+        train(backbone, arguments=arguments)
+    saves = []
+    monkeypatch.setattr(checkpoint, "save", lambda *args: saves.append(args))
+    ranker, history = train(backbone, arguments=arguments)
+    assert (len(saves), len(history)) == (2, 3)
+    np.testing.assert_array_equal(weights(ranker), weights(train(backbone)[0]))
+
+
+def test_a_warm_start_begins_ahead(trained):
+    _, history = train(arguments={"warm_start": trained[0]}, epochs=1)
+    assert history[0]["training_loss"] < trained[1][0]["training_loss"]
+
+
+def test_chunks_and_mixed_lengths_train_under_xla():
+    chunks = (logs(30, (1, 4)), logs(30, (1, 12), first_request=30))
+    _, history = train("mlp", "uame_drem", chunks=chunks, learning_rate=0.01)
+    assert history[-1]["validation_loss"] < history[0]["validation_loss"]
+
+
+def test_a_formula_needs_no_training():
+    assert train("borda")[1] == []
+
+
+def test_requests_of_one_item_are_refused():
+    with pytest.raises(InputError, match=r"no pairs. Check data.request"):
+        train(chunks=(logs(10, 1),))
