@@ -53,7 +53,7 @@ def NoiseGen(
     days = {}
     if window:
         today = datetime.date.fromordinal(examples.span)
-        days = _earlier_days(lineage.locate(incumbent), today, window, settings) | {today.isoformat(): path}
+        days = earlier_days(lineage.locate(incumbent), today, window, settings) | {today.isoformat(): path}
         log.info("Noise window: %s", ", ".join(days))
     merged = functools.reduce(NoiseStatistics.merge, map(read_statistics, days.values() or [path]))
     artifacts.write_json(statistics.uri, DAYS, days)
@@ -66,7 +66,7 @@ def _read(file: tuple[int, str], config: Config) -> Iterator[tuple[int, Requests
         yield number, requests
 
 
-def _earlier_days(incumbent: str | None, today: datetime.date, window: int, config: Config) -> dict[str, str]:
+def earlier_days(incumbent: str | None, today: datetime.date, window: int, config: Config) -> dict[str, str]:
     """Days are handed down from model to model, so one whose model was refused never enters a window."""
     if not incumbent or layout(serving.read_config(incumbent)) != layout(config):
         return {}

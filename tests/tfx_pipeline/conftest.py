@@ -1,0 +1,1 @@
+import tfx_pipeline  # noqa: F401  Its settings come before any import of TFX.

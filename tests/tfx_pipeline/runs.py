@@ -1,0 +1,43 @@
+"""Running the pipeline, and reading what it did from its metadata store."""
+
+import json
+from pathlib import Path
+
+import ml_metadata
+from tfx import v1 as tfx
+
+DATA_STEPS = {"ExampleGen", "StatisticsGen", "SchemaGen", "ExampleValidator", "NoiseGen", "Transform"}
+MODEL_STEPS = {"Trainer", "Evaluator", "Pusher"}
+
+
+def _store(out):
+    path = str(Path(out, "pipeline", "metadata.sqlite"))
+    return ml_metadata.MetadataStore(tfx.orchestration.metadata.sqlite_metadata_connection_config(path))
+
+
+def executed(out):
+    """For each run into `out`, in order, the components that completed without the cache."""
+    store, runs = _store(out), []
+    for run in sorted(store.get_contexts_by_type("pipeline_run"), key=lambda context: context.id):
+        done = [e for e in store.get_executions_by_context(run.id) if e.last_known_state == e.COMPLETE]
+        types = store.get_execution_types_by_id([execution.type_id for execution in done])
+        runs.append({kind.name.rsplit(".", 1)[-1] for kind in types})
+    return runs
+
+
+def artifact(out, component, output):
+    """The folder of a component's first output of that name."""
+    return min(Path(out, "pipeline", component, output).iterdir(), key=lambda path: int(path.name))
+
+
+def served(out):
+    """Every file in the serving folder, with its content."""
+    return {path: path.read_bytes() for path in Path(out, "serving").rglob("*") if path.is_file()}
+
+
+def versions(out):
+    return sorted(int(path.name) for path in Path(out, "serving").glob("*"))
+
+
+def extra(model, name):
+    return json.loads(Path(model, "assets.extra", name).read_text())

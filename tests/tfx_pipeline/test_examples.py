@@ -1,0 +1,50 @@
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drem_tf.config import Config
+from drem_tf.data.logs import load
+from tfx_pipeline import examples
+
+CONFIG = Config.parse(
+    {"data": {"request": "запрос"}, "tasks": {"p click": {}}, "features": {"categorical": ["类别"]}}
+)
+ROWS = st.lists(
+    st.tuples(
+        st.sampled_from("abcd"), st.none() | st.floats(0, 1, width=32), st.none() | st.text(max_size=3)
+    ),
+    min_size=1,
+    max_size=12,
+)
+
+
+def requests_of(rows):
+    types = pa.string(), pa.float32(), pa.string()
+    arrays = [pa.array(values, type) for values, type in zip(zip(*rows, strict=True), types, strict=True)]
+    return load(pa.table(arrays, ["запрос", "p click", "类别"]), CONFIG)
+
+
+@given(ROWS)
+def test_requests_come_back_as_they_were_whatever_the_order_of_the_records(rows):
+    requests = requests_of(rows)
+    decoded = examples.decode(examples.encode(requests)[::-1], CONFIG)
+    assert decoded.table.schema == requests.table.schema
+    np.testing.assert_equal(decoded.offsets, requests.offsets)
+    np.testing.assert_equal(decoded.table.to_pydict(), requests.table.to_pydict())
+
+
+def test_an_example_has_a_value_for_every_item_under_the_users_own_names():
+    [record] = examples.encode(requests_of([("a", 0.25, None), ("a", None, "x\ny")]))
+    features = tf.train.Example.FromString(record).features.feature
+    assert list(features["запрос"].bytes_list.value) == [b"a", b"a"]
+    items = dict(zip(features["类别"].bytes_list.value, features["p click"].float_list.value, strict=True))
+    np.testing.assert_equal(items, {b"": 0.25, b"x\ny": np.nan})
+
+
+def test_chunks_are_bounded_and_can_be_read_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(examples, "_CHUNK_BYTES", 1000)
+    examples.write(requests_of([(str(n // 2), 0.5, "x") for n in range(1200)]), str(tmp_path), "train", 0)
+    chunks = examples.Chunks(examples.files_in(str(tmp_path / "Split-train")), CONFIG)
+    assert [len(chunk) for chunk in chunks] == [len(chunk) for chunk in chunks] == [256, 256, 88]

@@ -1,0 +1,54 @@
+"""One job is killed three times, each further on, and is then finished by two runs at once."""
+
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from drem_tf import serving
+from drem_tf.config import Config
+from tests.beam import tables
+from tests.tfx_pipeline import runs
+from tests.tfx_pipeline.runs import DATA_STEPS
+from tfx_pipeline import runner
+
+pytestmark = pytest.mark.slow
+
+TOML = """
+data = { request = "request_id", shown = "shown", position = "position" }
+tasks = { pctr = { label = "click" }, pvtr = { label = "view" } }
+training = { epochs = 4, patience = 4 }
+"""
+
+
+def test_no_finished_step_is_redone_and_no_partial_model_is_served(tmp_path):
+    data, out = tables.write(tables.small_logs()[0], tmp_path / "logs"), tmp_path / "out"
+    (config := tmp_path / "config.toml").write_text(TOML)
+
+    def killed_after(function, count):
+        arguments = [function, count, "run", "--data", data, "--config", config, "--out", out]
+        command = [sys.executable, "-m", "tests.tfx_pipeline.doomed", *map(str, arguments)]
+        ended = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+        assert ended.returncode == -signal.SIGKILL, ended.stderr
+        assert not runs.served(out)
+        return ended.stderr
+
+    killed_after("tfx_pipeline.examples:write", 2)
+    killed_after("drem_tf.training.checkpoint:save", 2)
+    # The export writes extra files twice; the third time is the Pusher, halfway through its copy.
+    progress = killed_after("drem_tf.serving.versions:write_extras", 3)
+    assert "Resuming after epoch 2" in progress
+    assert "Epoch 2" not in progress
+    assert runs.executed(out) == [set(), DATA_STEPS, {"Trainer", "Evaluator"}]
+
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(lambda _: runner.run(data, Config.load(config), out), range(2))
+    assert one == other
+    assert runs.executed(out)[3:] == [{"Pusher"}, {"Pusher"}]
+    assert [row["epoch"] for row in one.results["history"]] == [1, 2, 3, 4]
+    assert runs.versions(out) == [1]
+    assert serving.check(one.model) == []
+    assert not list((out / "pipeline/checkpoints").iterdir())
