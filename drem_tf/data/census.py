@@ -53,7 +53,8 @@ class Census:
         for name in (each.name for each in fields(self)):
             ours, theirs = getattr(self, name), getattr(other, name)
             merged[name] = dict(Counter(ours) + Counter(theirs)) if isinstance(ours, dict) else ours + theirs
-        return Census(**merged | {"longest_request": max(self.longest_request, other.longest_request)})
+        merged["longest_request"] = max(self.longest_request, other.longest_request)
+        return Census(**merged)
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values; `Census(**values)` reads them back."""

@@ -17,7 +17,7 @@ def hash_text(values: pa.Array) -> np.ndarray:
         [np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], np.zeros(8, np.uint8)]
     )
     # words[i] is the eight bytes from i on, so all strings are hashed together, a word at a time.
-    words = np.ndarray(len(text) - 7, "<u8", text, strides=1)
+    words: np.ndarray = np.ndarray(len(text) - 7, "<u8", text, strides=1)
     starts, left = bounds[:-1] - bounds[0], np.diff(bounds)
     keys = left.astype(np.uint64)
     rows = np.arange(len(values))

@@ -4,6 +4,7 @@ Requests marked in the `split` column go where it says. Whichever of validation 
 is cut from the end of the training requests, which are put in order of time and then of a hash of their id.
 """
 
+import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -115,7 +116,7 @@ def _places(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
     times = np.zeros(len(requests))
     if data.time and len(requests):
         rows = cells.to_times(requests.table[data.time].combine_chunks(), data.decimal, data.time_format)
-        times = np.nan_to_num(np.fmin.reduceat(rows, requests.offsets[:-1]), nan=np.finfo(float).min)
+        times = np.nan_to_num(np.fmin.reduceat(rows, requests.offsets[:-1]), nan=-sys.float_info.max)
     return times, uniform(mix(requests.keys, 0x5B117))
 
 
