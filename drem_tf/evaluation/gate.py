@@ -47,7 +47,8 @@ def judge(
     measurements: Measurements, config: Config, faults: Sequence[str] = (), earlier: NoiseModel | None = None
 ) -> Verdict:
     """Judges the scorer "model". Any of `faults` refuses it. `earlier` is the incumbent's noise model."""
-    reasons, notes = list(faults), []
+    reasons = list(faults)
+    notes: list[str] = []
     rival = names.INCUMBENT if names.INCUMBENT in measurements.scorers else names.SUM_OF_LOGITS
     if np.isnan(measurements.values(names.SHAKEN_GAUC, names.MODEL).mean):
         reasons.append(

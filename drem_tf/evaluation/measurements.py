@@ -57,7 +57,7 @@ class Measurements:
         sums, cells = self.users.sums, len(self.users.keys)
         add = adder(np.arange(cells), run_starts(self.users.keys), cells).astype(np.float64)
         counts = add @ sums[measure]
-        values = ratio(sum(add @ sums[measure, scorer] for scorer in scorers) / len(scorers), counts)
+        values = ratio(np.mean([add @ sums[measure, scorer] for scorer in scorers], axis=0), counts)
         weights = 1.0 if measure in (names.NDCG, names.HIT_RATE, names.MRR) else add @ sums["impressions"]
         return UserValues(np.nan_to_num(values), (counts > 0) * weights, np.array(self.config.task_weights))
 

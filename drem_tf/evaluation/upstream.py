@@ -39,10 +39,10 @@ def inspect(measurements: Measurements, earlier: NoiseModel | None) -> tuple[lis
             continue
         if not ordered[k] and ordered.max() >= _ENOUGH_USERS:
             problem = "is constant or missing within every test request"
-            worked = before and before.spread > 0
+            worked = bool(before and before.spread > 0)
         elif _at_chance(replace(own, task_weights=np.eye(len(ordered))[k]), ERROR_RATE / len(ordered)):
             problem = f"does not beat chance on {task.label!r} (its own GAUC is {own.tasks[k]:.3f})"
-            worked = before and before.pair_accuracy and before.pair_accuracy.low > WORKING
+            worked = bool(before and before.pair_accuracy and before.pair_accuracy.low > WORKING)
         else:
             continue
         if worked:

@@ -14,7 +14,7 @@ from sklearn import metrics
 
 from drem_tf import evaluation, ops
 from drem_tf.data.simulator import simulate
-from drem_tf.evaluation import formulas, measuring, names, scoring
+from drem_tf.evaluation import formulas, lists, measuring, names, scoring
 from drem_tf.noise import NoiseModel, measure_noise
 from tests.evaluation.scenes import Linear, flat_noise, requests_of
 
@@ -269,3 +269,17 @@ def test_a_long_list_is_measured_whole():
     measured = scored({"request": ["a"] * 3000, "p": p, "s": np.minimum(p, 0.5)}, {"p": {}})
     # A quarter of the pairs lie wholly above 0.5, where the scores tie.
     assert measured.values(names.gauc_at(0), "model").mean == pytest.approx(0.875, abs=1e-3)
+
+
+def test_compiled_batches_give_what_one_eager_call_gives(monkeypatch):
+    requests = simulate(50, (5, 8), tasks=2, shown=4).requests
+    scores = np.round(requests.logits)
+
+    def metrics():
+        ranking = lists.feedback_metrics(requests, scores, 2)
+        return [*lists.pair_counts(requests, scores, requests.labels), *ranking.values()]
+
+    eager = metrics()
+    monkeypatch.setattr(lists, "_SLOTS", 256)
+    for ours, expected in zip(metrics(), eager, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-6)
