@@ -72,10 +72,10 @@ def input_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        found = _INPUT_ERROR.search("".join(traceback.format_exception(error)))
-        if found is None:
+        messages = _INPUT_ERROR.findall("".join(traceback.format_exception(error)))
+        if not messages:
             raise
-        raise InputError(found[1]) from error
+        raise InputError(messages[-1]) from error
 
 
 def _parse(args: list[str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
+import tensorflow as tf
 from apache_beam.options.pipeline_options import PipelineOptions
 from tfx import v1 as tfx
 
@@ -17,6 +18,7 @@ from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.errors import InputError
 from drem_tf.jobs.outcome import Outcome
+from drem_tf.models import check_options
 from drem_tf.version import VERSION
 from tfx_pipeline import artifacts, days, lineage, pipeline, progress
 
@@ -32,6 +34,11 @@ def run(
     that many days, and starts from the last pushed model.
     """
     args = _beam_arguments(beam_args)
+    if tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec():
+        raise InputError(
+            "TF_CONFIG names several workers, and `drem run` trains on one machine. Use `drem fit`."
+        )
+    check_options(config)
     data, out = files.absolute(data), files.absolute(out).rstrip("/")
     if window:
         day, data = days.newest(data)
@@ -76,6 +83,7 @@ def compile_spec(
     folder, name = os.path.split(files.absolute(spec))
     if not name.endswith((".json", ".yaml")):
         raise InputError(f"--compile must name a .json or .yaml file, not {spec}.")
+    check_options(config)
     out = files.absolute(out).rstrip("/")
     incumbent = lineage.whichever_is_newest(os.path.join(out, "serving"))
     args = _beam_arguments(beam_args)

@@ -10,9 +10,11 @@ SHARD_ROWS = 2500
 
 
 def small_logs(requests=1200, **options):
-    """A table and its config. No list needs padding past 8, so training compiles for one shape."""
+    """A table and its config. Lists of like length and few vocabularies keep a pipeline's fixed cost low."""
     simulation = simulate(requests, (5, 8), **{"tasks": 2, "shown": 4, **options})
-    return simulation.table, simulation.config.replace(training={"epochs": 4})
+    return simulation.table, simulation.config.replace(
+        training={"epochs": 4}, features={"categorical": ["item_id"]}
+    )
 
 
 def write(table, folder, files=3):

@@ -1,6 +1,5 @@
 """Running the pipeline, and reading what it did from its metadata store."""
 
-import json
 from pathlib import Path
 
 import ml_metadata
@@ -10,14 +9,14 @@ DATA_STEPS = {"ExampleGen", "StatisticsGen", "SchemaGen", "ExampleValidator", "N
 MODEL_STEPS = {"Trainer", "Evaluator", "Pusher"}
 
 
-def _store(out):
-    path = str(Path(out, "pipeline", "metadata.sqlite"))
+def _store(folder):
+    [path] = map(str, Path(folder).rglob("metadata.sqlite"))
     return ml_metadata.MetadataStore(tfx.orchestration.metadata.sqlite_metadata_connection_config(path))
 
 
-def executed(out):
-    """For each run into `out`, in order, the components that completed without the cache."""
-    store, runs = _store(out), []
+def executed(folder):
+    """For each run recorded under `folder`, in order, the components that completed without the cache."""
+    store, runs = _store(folder), []
     for run in sorted(store.get_contexts_by_type("pipeline_run"), key=lambda context: context.id):
         done = [e for e in store.get_executions_by_context(run.id) if e.last_known_state == e.COMPLETE]
         types = store.get_execution_types_by_id([execution.type_id for execution in done])
@@ -37,7 +36,3 @@ def served(out):
 
 def versions(out):
     return sorted(int(path.name) for path in Path(out, "serving").glob("*"))
-
-
-def extra(model, name):
-    return json.loads(Path(model, "assets.extra", name).read_text())

@@ -1,4 +1,7 @@
-"""Three days in a row into one folder. On the third, the upstream's predictions belong to other rows."""
+"""Three days in a row into one folder. On the third, the upstream's predictions belong to other rows.
+
+The logs and the folder are at URLs, as they would be in production.
+"""
 
 import datetime
 from types import SimpleNamespace
@@ -6,9 +9,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from drem_tf import serving
 from drem_tf.errors import InputError
 from drem_tf.models import Ranker
-from tests.beam import tables
+from tests.beam import remote, tables  # noqa: F401
 from tests.tfx_pipeline import runs
 from tfx_pipeline import days, runner
 from tfx_pipeline.components import noise_gen
@@ -20,10 +24,16 @@ DAYS = ["2027-01-30", "2027-01-31", "2027-02-01"]
 def daily(tmp_path_factory):
     folder = tmp_path_factory.mktemp("daily")
     out, outcomes, served = folder / "out", [], []
+
+    def run(config):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("XDG_STATE_HOME", str(folder / "state"))
+            return runner.run(f"vault://{folder}/logs", config, f"file://{out}", window=3)
+
     for number, day in enumerate(DAYS):
         noise = 0.1 if number == 0 else 0.6
         table, config = tables.small_logs(
-            6000, days=(number, number + 1), first_request=6000 * number, variances=noise
+            3000, days=(number, number + 1), first_request=3000 * number, variances=noise
         )
         # A tiny rate leaves the weights where they start, which shows where that was.
         config = config.replace(training={"epochs": 2, "learning_rate": 1e-9 if number else 0.01})
@@ -33,21 +43,23 @@ def daily(tmp_path_factory):
             for task in config.tasks:
                 table = tables.replaced(table, task, table[task].take(order).combine_chunks())
         tables.write(table, folder / "logs" / f"dt={day}")
-        outcomes.append(runner.run(folder / "logs", config, out, window=3))
+        outcomes.append(run(config))
         served.append(runs.served(out))
-    return SimpleNamespace(data=folder / "logs", out=out, config=config, outcomes=outcomes, served=served)
+    return SimpleNamespace(
+        run=run, state=folder / "state", out=out, config=config, outcomes=outcomes, served=served
+    )
 
 
 @pytest.mark.slow
 class TestThreeDays:
     def test_each_run_reads_its_own_day_and_merges_the_noise_of_those_before(self, daily):
-        assert [outcome.results["census"]["requests"] for outcome in daily.outcomes] == [6000] * 3
+        assert [outcome.results["census"]["requests"] for outcome in daily.outcomes] == [3000] * 3
         merged = [outcome.results["noise"]["requests"] for outcome in daily.outcomes]
-        assert merged == pytest.approx([4800, 9600, 14400], abs=5)
+        assert merged == pytest.approx([2400, 4800, 7200], abs=5)
 
     def test_the_second_day_starts_from_the_first_with_each_embedding_on_its_value(self, daily):
         first, second = (
-            Ranker.load(runs.extra(o.model, "lineage.json")["ranker"]) for o in daily.outcomes[:2]
+            Ranker.load(serving.read_extra(o.model, "lineage.json")["ranker"]) for o in daily.outcomes[:2]
         )
         assert first.encoder.rows != second.encoder.rows
         old, new = (
@@ -69,8 +81,8 @@ class TestThreeDays:
         assert daily.served[2] == daily.served[1]
 
     def test_the_same_day_again_is_cached(self, daily):
-        assert runner.run(daily.data, daily.config, daily.out, window=3) == daily.outcomes[2]
-        assert runs.executed(daily.out)[-1] == {"Pusher"}
+        assert daily.run(daily.config) == daily.outcomes[2]
+        assert runs.executed(daily.state)[-1] == {"Pusher"}
 
     def test_later_windows_leave_out_the_broken_day_old_days_and_other_tasks(self, daily):
         def window(today, size, config=daily.config):

@@ -39,7 +39,7 @@ def awkward_logs():
         table, "category", pa.array([f"{c}\n" for c in table["category"].to_pylist()], mask=gaps)
     )
     table = table.append_column("token", pa.array(np.arange(len(table)).astype(str)))
-    text = config.replace(features={"categorical": [*config.features.categorical, "token"]}).model_dump_json()
+    text = config.replace(features={"categorical": ["category", "token"]}).model_dump_json()
     for old, new in NAMES.items():
         text = text.replace(f'"{old}"', f'"{new}"')
     return table.rename_columns([NAMES.get(name, name) for name in table.column_names]), Config.from_json(
@@ -78,8 +78,8 @@ def test_every_component_runs_and_the_model_is_pushed_with_what_made_it(first):
     assert first.outcome.accepted
     assert first.outcome.model == str(first.out / "serving/1")
     assert serving.read_config(first.outcome.model) == first.config
-    assert runs.extra(first.outcome.model, "metrics.json") == first.outcome.results
-    assert runs.extra(first.outcome.model, "noise.json") == first.outcome.results["noise"]
+    assert serving.read_extra(first.outcome.model, "metrics.json") == first.outcome.results
+    assert serving.read_extra(first.outcome.model, "noise.json") == first.outcome.results["noise"]
     assert "click rate" in (first.out / "report.html").read_text()
 
 

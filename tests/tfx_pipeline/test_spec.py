@@ -5,7 +5,9 @@ Its paths are URLs, which Python's own file functions cannot open.
 
 import graphlib
 import json
+import re
 import runpy
+from pathlib import Path
 
 import pytest
 from absl import logging
@@ -17,7 +19,6 @@ from drem_tf.cli.main import main
 from drem_tf.errors import InputError
 from drem_tf.version import VERSION
 from tests.beam import remote, tables  # noqa: F401
-from tests.tfx_pipeline import runs
 from tests.tfx_pipeline.runs import DATA_STEPS, MODEL_STEPS
 from tfx_pipeline import runner
 
@@ -99,6 +100,14 @@ def test_the_specs_steps_find_the_newest_day_and_push_a_model(tmp_path, monkeypa
     monkeypatch.setattr(logging, "use_absl_handler", lambda: None)
     orchestrate(json.loads((tmp_path / "spec.json").read_text()), monkeypatch)
     assert serving.check(str(out / "serving/1")) == []
-    assert list(runs.extra(out / "serving/1", "lineage.json")["days"]) == ["2027-03-01"]
+    assert list(serving.read_extra(out / "serving/1", "lineage.json")["days"]) == ["2027-03-01"]
     assert (out / "report.html").exists()
     assert not list((tmp_path / "here").iterdir())
+
+
+def test_the_image_has_the_beam_of_its_lock():
+    root = Path(__file__).parents[2]
+    dockerfile = (root / "Dockerfile").read_text()
+    [version] = re.findall(r"apache/beam_python[\d.]+_sdk:(\S+)", dockerfile)
+    [lock] = re.findall(r"^COPY (\S+\.lock)", dockerfile, re.MULTILINE)
+    assert f"apache-beam=={version}" in (root / lock).read_text().split()

@@ -41,8 +41,9 @@ def NoiseGen(
     `statistics` holds this table's own, and says where those of the window's other days are. Its type is a
     standard one because a step of a compiled spec cannot load any other.
     """
-    settings, path = Config.from_json(config), os.path.join(statistics.uri, "statistics.zip")
-    paths = coding.split_files(examples, "train")
+    settings, paths = Config.from_json(config), coding.split_files(examples, "train")
+    # With the span in its name, a file is never taken for another day's once its folder's number is reused.
+    path = os.path.join(statistics.uri, f"statistics-{examples.span}.zip")
     with beam_pipeline as pipeline:
         (
             pipeline
