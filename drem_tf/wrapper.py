@@ -165,6 +165,7 @@ class DremModel(keras.Model):
             variance=self.upstream.variance(logits, inputs.variance),
             task_weights=tf.constant(self.task_weights or [1.0] * logits.shape[-1]),
             reliability=noise.reliabilities if noise else None,
+            rates=noise.rates if noise else None,
             correlation=self.upstream.correlation(),
             item_weights=item_weights,
         )

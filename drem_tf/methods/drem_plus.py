@@ -12,22 +12,55 @@ from drem_tf.options import check_number
 
 @dataclass(frozen=True)
 class DremPlus(Method):
-    """`shrink_margins` scales each task's margins by sqrt(reliability), as they regress to the mean."""
+    """docs/methods.md gives the reason for each part.
+
+    Args:
+        twin_weight: Of the twin's loss, beside the original's 1.
+        twin_strength: The twin's noise, in standard deviations of the measured noise.
+        max_extra_variance: The most that `twin_strength` may add to an item's variance.
+        focus: The part of a task's weight that follows how likely its action is in the request.
+        shrink_margins: Scales each task's margins by sqrt(reliability), as they regress to the mean.
+    """
 
     anchored: ClassVar[bool] = True
+    trials: ClassVar = ({"twin_weight": 3.0}, {"twin_strength": 1.0}, {"shrink_margins": True})
 
-    twin_weight: float = 3.0
+    twin_weight: float = 1.5
+    twin_strength: float = 2.0
+    max_extra_variance: float = 0.15
+    focus: float = 0.25
     shrink_margins: bool = False
 
     def __post_init__(self) -> None:
-        check_number("twin_weight", self.twin_weight)
+        for name in "twin_weight", "twin_strength", "max_extra_variance":
+            check_number(name, getattr(self, name))
+        check_number("focus", self.focus, below=1)
 
     def prepare(self, lists: Lists) -> Tensors:
         variance = lists.variance
         if self.shrink_margins and lists.reliability is not None:
             variance = variance / tf.maximum(lists.reliability, 1e-6)
-        return ops.soft_wins(lists.real_logits, variance, lists.item_weights)._asdict()
+        wins = ops.soft_wins(lists.real_logits, variance, lists.item_weights)
+        return wins._asdict() | {"emphasis": 1 + self.focus * (_likelihood(lists) - 1)}
 
     def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
-        scores, twin_scores = score_views(score, lists.real_logits, lists.twin(seed))
-        return lists.pair_loss(scores, prepared) + self.twin_weight * lists.pair_loss(twin_scores, prepared)
+        variance = tf.minimum(
+            self.twin_strength**2 * lists.variance, lists.variance + self.max_extra_variance
+        )
+        scores, twin_scores = score_views(
+            score, lists.real_logits, lists._replace(variance=variance).twin(seed)
+        )
+        focused = lists._replace(task_weights=lists.task_weights * prepared["emphasis"])
+        loss = focused.pair_loss(scores, prepared) + self.twin_weight * focused.pair_loss(
+            twin_scores, prepared
+        )
+        # A pair loss is a mean over tasks, which would cancel the emphasis on the request as a whole.
+        return loss * tf.reduce_sum(focused.task_weights, -1) / tf.reduce_sum(lists.task_weights, -1)
+
+
+def _likelihood(lists: Lists) -> tf.Tensor:
+    """[B, K] a request's mean prediction over the task's usual one; 1 where either is unknown."""
+    known = ~tf.math.is_nan(lists.real_logits)
+    total = tf.reduce_sum(tf.where(known, tf.sigmoid(lists.real_logits), 0.0), 1)
+    usual = tf.reduce_sum(tf.cast(known, tf.float32), 1) * (0.0 if lists.rates is None else lists.rates)
+    return tf.where(usual > 0, total / usual, 1.0)

@@ -23,7 +23,7 @@ class Lists(NamedTuple):
     reliability: tf.Tensor | None = None  # [K]
     correlation: tf.Tensor | None = None  # [K, K]
     item_weights: tf.Tensor | None = None  # [B, N]
-    labels: tf.Tensor | None = None  # [B, N, K], NaN where there is no feedback
+    rates: tf.Tensor | None = None  # [K], as `NoiseModel.rates`
 
     @property
     def real_logits(self) -> tf.Tensor:

@@ -135,6 +135,14 @@ class NoiseModel(_Record):
         return np.array([task.reliability for task in self.tasks.values()], np.float32)
 
     @property
+    def rates(self) -> np.ndarray:
+        """[K] the mean prediction of each action that has feedback; 0 for the other tasks."""
+        tasks = self.tasks.values()
+        return np.array(
+            [t.mean * (t.kind == "probability" and t.feedback_rows > 0) for t in tasks], np.float32
+        )
+
+    @property
     def correlation(self) -> np.ndarray:
         """[K, K] correlation of the noise between tasks: the identity, unless replicas reveal more."""
         rows = [task.correlation | {name: 1.0} for name, task in self.tasks.items()]

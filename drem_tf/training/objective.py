@@ -26,6 +26,7 @@ class Objective:
         self._ranker = ranker
         self.evolving = EvolvingWeights(ranker) if ranker.backbone.evolve else None
         self._reliability = tf.constant(noise.reliabilities, tf.float32)
+        self._rates = tf.constant(noise.rates)
         independent = np.array_equal(noise.correlation, np.eye(len(noise.correlation)))
         self._correlation = None if independent else tf.constant(noise.correlation, tf.float32)
 
@@ -65,5 +66,5 @@ class Objective:
             task_weights=tf.constant(self._ranker.config.task_weights),
             reliability=self._reliability,
             correlation=self._correlation,
-            labels=batch.labels,
+            rates=self._rates,
         )

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy import special
 
 from drem_tf.catalog import METHODS, create
 from drem_tf.errors import InputError
@@ -51,11 +52,21 @@ def test_drem_plus_trains_both_views_on_soft_labels(shrink):
     logits = B.logits * np.sqrt(LISTS.reliability) if shrink else B.logits
     original, twin = (
         literal.soft(score(z)["scores"].numpy(), logits, B.variance, *WEIGHTS)
-        for z in (B.logits, LISTS.twin(SEED))
+        for z in (B.logits, LISTS._replace(variance=np.minimum(4 * B.variance, B.variance + 0.15)).twin(SEED))
     )
     np.testing.assert_allclose(
         loss(DremPlus(twin_weight=2, shrink_margins=shrink)), original + 2 * twin, atol=1e-5
     )
+
+
+def test_drem_plus_stresses_a_task_where_its_action_is_likely():
+    rates = np.float32([0.2, 0.7, 0])
+    likelihood = np.nanmean(special.expit(B.logits), 1) / np.where(rates > 0, rates, np.nan)
+    weights = B.task_weights * (0.6 + 0.4 * np.nan_to_num(likelihood, nan=1))
+    expected = literal.soft(score(B.logits)["scores"].numpy(), B.logits, B.variance, weights, B.item_weights)
+    method, lists = DremPlus(twin_weight=0, focus=0.4), LISTS._replace(rates=rates)
+    found = method.loss(lists, method.prepare(lists), score, SEED)
+    np.testing.assert_allclose(found, expected * weights.sum(-1) / B.task_weights.sum(-1), atol=1e-5)
 
 
 @pytest.mark.parametrize(
