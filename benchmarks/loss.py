@@ -27,7 +27,7 @@ SHAPES = [
     (4, 1000, 3),
     (4, 1000, 12),
 ]
-LONG = (16, 2000, 12)
+LONG = (8, 2000, 12)
 
 
 def batch(requests, items, tasks):

@@ -20,6 +20,7 @@ class ListLoss(keras.losses.Loss, abc.ABC):
         task_weights: Sequence[float] | None = None,
         reduction: str | None = "sum_over_batch_size",
         name: str | None = None,
+        dtype: Any = None,  # Ignored: a lower precision would tie values that differ.
     ) -> None:
         super().__init__(name=name, reduction=reduction, dtype="float32")
         self.task_weights = check_task_weights(task_weights)

@@ -31,10 +31,12 @@ def row_sums(
     of the grid are first added in one fused loop, at the price of tracing `terms` that many times.
     """
     items = tf.nest.map_structure(tf.stop_gradient, items)
-    zeros = sum(tf.zeros_like(x) for x in tf.nest.flatten(items))
+    zeros: tf.Tensor = sum(tf.zeros_like(x) for x in tf.nest.flatten(items))
     *outer, slots = _shape(zeros)
-    if not compiling() or (isinstance(slots, int) and slots <= 32):
+    if not compiling():
         fold = 1
+    elif isinstance(slots, int):
+        fold = _at_least_one(min(fold, slots))
     rows = _at_least_one(TILE_CELLS // _at_least_one(math.prod(outer) * slots))
     tiles = _at_least_one(-(-slots // (rows * fold)))
     rows = -(-slots // (tiles * fold))
@@ -55,10 +57,11 @@ def row_sums(
         sums = [total + tf.reduce_sum(tf.add_n(parts), -2) for total, parts in zip(sums, grids, strict=True)]
         return tile + 1, [tf.ensure_shape(total, zeros.shape) for total in sums]
 
-    start = (0, [zeros] * count)
-    if isinstance(tiles, int) and tiles == 1:
-        return add_tile(*start)[1]
-    return tf.while_loop(lambda tile, _: tile < tiles, add_tile, start, parallel_iterations=1)[1]
+    # This adds 0, but XLA cannot tell, and so keeps even a loop of one tile. Without the loop it would fuse
+    # the transposes that made `items` into the grid, whose strided reads then do not vectorise.
+    end = tiles + tf.cast(tf.reduce_any(tf.nest.flatten(items)[0] > math.inf), tf.int32)
+    _, sums = tf.while_loop(lambda tile, _: tile < end, add_tile, (0, [zeros] * count), parallel_iterations=1)
+    return [tf.stop_gradient(total) for total in sums]
 
 
 def standings(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -91,6 +91,9 @@ def _logistic(
     items |= weight_items(item_weights, rank=2) | ({} if teacher is None else {"teacher": teacher})
     task_shares = tf.unstack(shares[:, None, None], axis=-1)
 
+    # Folding these long terms takes time to compile, which short lists do not repay.
+    fold = 4 if (scores.shape[-1] or math.inf) > 32 else 1
+
     def terms(i: Items, j: Items) -> list[tf.Tensor]:
         tasks = zip(i["z"], j["z"], task_shares, strict=True)
         n = tf.add_n([tf.where(counts(*map(tf.subtract, a, b)), share, 0.0) for a, b, share in tasks])
@@ -105,7 +108,7 @@ def _logistic(
 
     @tf.custom_gradient
     def loss(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        value, slope = row_sums(terms, 2, {"half": scores / 2, **items}, fold=4)
+        value, slope = row_sums(terms, 2, {"half": scores / 2, **items}, fold)
         return tf.reduce_sum(value, -1) / 2, lambda upstream: upstream[:, None] * slope / 2
 
     return loss(scores)

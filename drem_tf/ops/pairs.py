@@ -58,11 +58,12 @@ def pair_counts(
 
 def weight_items(item_weights: tf.Tensor | None, rank: int) -> Items:
     """Weights [B, N], if there are any, as one of the items of `row_sums`, where `weighed` finds them."""
-    return (
-        {}
-        if item_weights is None
-        else {"weights": floats(item_weights)[(..., *[None] * (rank - 2), slice(None))]}
-    )
+    if item_weights is None:
+        return {}
+    weights = floats(item_weights)
+    for _ in range(rank - 2):
+        weights = weights[:, None]
+    return {"weights": weights}
 
 
 def weighed(term: tf.Tensor, i: Items, j: Items) -> tf.Tensor:

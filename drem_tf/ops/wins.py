@@ -60,4 +60,4 @@ def _wins(
         return [tf.where(margin > 0, u, tf.where(margin < 0, -u, 0.0))]
 
     (wins,) = row_sums(signed_credit, 1, items)
-    return Wins(tf.stop_gradient(by_task(wins)), tf.stop_gradient(count_pairs(logits, item_weights)))
+    return Wins(by_task(wins), count_pairs(logits, item_weights))

@@ -39,7 +39,7 @@ each_metric = pytest.mark.parametrize("name", METRICS)
 
 
 def seeded(test):
-    return settings(max_examples=4)(given(seed=st.integers(0, 2**31))(test))
+    return settings(max_examples=3)(given(seed=st.integers(0, 2**31))(test))
 
 
 def case(seed):

@@ -5,6 +5,7 @@ import tensorflow as tf
 from scipy import special
 
 from drem_tf import DremModel, NoiseModel, layers, losses, metrics
+from drem_tf.catalog import METHODS, create
 from tests.library import scorers
 
 X = scorers.data()
@@ -128,6 +129,20 @@ def test_mixed_precision_keeps_close_pxtrs_apart(mixed_precision):
         pxtrs = keras.Input((None, 1))
         scorer = keras.Model(pxtrs, keras.layers.Dense(1, kernel_initializer="zeros")(layers.Ranks()(pxtrs)))
         assert trained(np.float32([[[0.5], [0.501]]]), scorer, variance=0)[0] < 0
+
+
+def test_a_sequential_scorer_without_autocast_keeps_them_apart_too(mixed_precision):
+    with mixed_precision():
+        scorer = keras.Sequential([layers.Ranks(), keras.layers.Dense(1, kernel_initializer="zeros")])
+        scorer.autocast = False
+        assert trained(np.float32([[[0.5], [0.501]]]), scorer, variance=0)[0] < 0
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if not create(METHODS, name).needs_network])
+def test_every_method_that_needs_only_scores_trains(method):
+    start = np.concatenate([weight.ravel() for weight in scorers.sequential().get_weights()])
+    assert np.isfinite(weights := trained(X, scorers.sequential(), method=method)).all()
+    assert not np.allclose(weights, start)
 
 
 def test_logits_as_inputs_train_like_probabilities():

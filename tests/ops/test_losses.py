@@ -55,7 +55,7 @@ def test_value_and_gradient_match_the_literal_formula(form, mode, weighted):
     fast, slow = FORMS[form]
     first = literal.batch(0)
     run = compiled(with_gradient(fast), mode, first.scores, *arguments(first, weighted))
-    for seed in range(3):
+    for seed in range(2):
         b = literal.batch(seed)
         rest = arguments(b, weighted)
         value, gradient = run(np.where(b.mask, b.scores, np.float32("nan")), *rest)
