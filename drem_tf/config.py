@@ -84,7 +84,7 @@ class Training(_Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     epochs: PositiveInt = 30
     patience: PositiveInt = 3
-    learning_rate: PositiveFloat = 0.01
+    learning_rate: PositiveFloat | None = None
     batch_items: PositiveInt = 2048
 
 

@@ -37,7 +37,7 @@ class Trained:
         ranker = Ranker(config, statistics)
         fixed = catalog.METHODS[config.model.method][1].keys() | config.model.method_options.keys()
         options = [trial for trial in ranker.method.trials if not fixed & trial.keys()]
-        rates = [{"learning_rate": float(f"{config.training.learning_rate * f:.2g}")} for f in _RATES]
+        rates = [{"learning_rate": float(f"{ranker.learning_rate * f:.2g}")} for f in _RATES]
         self.trials: list[Settings] = [{}, *options, *rates] if ranker.trainable_weights else [{}]
 
     def train(self, settings: Settings, seed: int, folder: str) -> None:

@@ -34,6 +34,7 @@ class Backbone(keras.layers.Layer):
 
     # Whether the task weights follow how each task fares in training: see training/evolving.py.
     evolve = False
+    learning_rate = 0.01
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(name="backbone", dtype="float32")

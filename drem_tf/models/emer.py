@@ -18,6 +18,8 @@ _TASK_EMBEDDING = 8
 class Emer(Network):
     """Tasks in `per_time` are learned in the order of p / watch time (IPUT); `watch_time` names a task."""
 
+    learning_rate = 0.002
+
     def __init__(
         self,
         blueprint: Blueprint,

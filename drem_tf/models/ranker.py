@@ -51,6 +51,10 @@ class Ranker(keras.Model):
         self.rank(self.encode(one_item))  # Layers make their weights when first called.
         self.built = True
 
+    @property
+    def learning_rate(self) -> float:
+        return self.config.training.learning_rate or self.backbone.learning_rate
+
     def encode(self, inputs: Mapping[str, tf.Tensor]) -> Items:
         width = tf.shape(inputs[self.config.inputs[0]])[1]
         return self.encoder(inputs, tf.sequence_mask(inputs["num_items"], width))

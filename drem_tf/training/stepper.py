@@ -21,7 +21,7 @@ class Stepper:
         self._ranker, self._objective, self._strategy, self._horizon = ranker, objective, strategy, horizon
         self._weights = [weight.value for weight in ranker.trainable_weights]
         with strategy.scope():
-            self._optimizer = keras.optimizers.Adam(ranker.config.training.learning_rate)
+            self._optimizer = keras.optimizers.Adam(ranker.learning_rate)
             self._optimizer.build(ranker.trainable_weights)
         self._untrained = [variable.numpy() for variable in self._optimizer.variables]
         self._averages = [tf.Variable(weight.numpy()) for weight in self._weights]
