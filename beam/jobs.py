@@ -13,7 +13,7 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from beam import files, runners, shards
-from beam.noise import WriteNoiseStatistics, read_statistics
+from beam.noise import WriteNoiseStatistics, noise_config, read_statistics
 from drem_tf.config import Config
 from drem_tf.data import writer
 from drem_tf.errors import InputError
@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 def noise(data: files.Path, config: Config, beam_args: Sequence[str] = ()) -> NoiseModel:
     """Measures the noise in all of `data`. Only the statistics, whose size is bounded, reach this process."""
     pipeline = beam.Pipeline(argv=runners.arguments(beam_args, allow_dask=True))
-    read = shards.ReadShards(shards.checked_pieces(data, config), config)
+    pieces, config = shards.checked_pieces(data, config), noise_config(config)
+    read = shards.ReadShards(pieces, config)
     with _handover(pipeline.options.view_as(GoogleCloudOptions).temp_location) as path:
         log.info("Gathering statistics from %s", data)
         with runners.running(pipeline):

@@ -21,6 +21,12 @@ class WriteNoiseStatistics(beam.PTransform):
         return chunks | "Gather" >> beam.MapTuple(_gather) | self._merge | "Write" >> self._write
 
 
+def noise_config(config: Config) -> Config:
+    """The config less the columns that say nothing of the noise, which then need not be read or shuffled."""
+    unused = dict.fromkeys(["user", "item", "questionnaire", "split", "time", "time_format"])
+    return Config(data=config.data.model_copy(update=unused), tasks=config.tasks, noise=config.noise)
+
+
 def read_statistics(path: str) -> NoiseStatistics:
     return NoiseStatistics.from_bytes(files.read(path))
 

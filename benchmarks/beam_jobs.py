@@ -6,16 +6,17 @@ python -m benchmarks.beam_jobs [--rows N ...] [--stages]
 import argparse
 import itertools
 import logging
-import resource
+import re
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import apache_beam as beam
 import tensorflow as tf
 
 from beam import files, runners, shards
-from beam.noise import WriteNoiseStatistics
+from beam.noise import WriteNoiseStatistics, noise_config
 from benchmarks.synthetic import apart, write_logs
 from benchmarks.timing import print_table, race
 from drem_tf.data import columns
@@ -33,9 +34,10 @@ def examples_by_batch(pipeline: beam.Pipeline, data: str, out: str) -> None:
 
 
 def noise_by_batch(pipeline: beam.Pipeline, data: str, out: str) -> None:
-    read = shards.ReadShards(files.pieces(data), CONFIG)
-    chunks = pipeline | read | beam.Map(shards.grouped, CONFIG)
-    chunks | WriteNoiseStatistics(f"{out}/noise", CONFIG, read.count)
+    config = noise_config(CONFIG)
+    read = shards.ReadShards(files.pieces(data), config)
+    chunks = pipeline | read | beam.Map(shards.grouped, config)
+    chunks | WriteNoiseStatistics(f"{out}/noise", config, read.count)
 
 
 def examples_by_row(pipeline: beam.Pipeline, data: str, out: str) -> None:
@@ -135,7 +137,8 @@ def stages(data: str, rows: int) -> None:
     marks: list[tuple[str, float, float]] = []
 
     def mark(name: str) -> None:
-        marks.append((name, time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6))
+        [peak] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        marks.append((name, time.perf_counter(), int(peak) / 1e6))
 
     progress = logging.getLogger("tfx_pipeline.progress")
     progress.setLevel(logging.INFO)

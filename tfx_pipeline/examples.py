@@ -34,8 +34,13 @@ def encode(requests: Requests) -> list[bytes]:
 def decode(records: list[bytes], config: Config) -> Requests:
     """The config's columns, as far as the examples have them, with the requests in order of their keys."""
     batch = example_coder.ExamplesToRecordBatchDecoder().DecodeBatch(records)
-    fields = [field for field in columns.schema(config) if field.name in batch.schema.names]
-    table = pa.table([batch[f.name].flatten().cast(f.type) for f in fields], schema=pa.schema(fields))
+    arrays = {}
+    for field in columns.schema(config):
+        if field.name in batch.schema.names:
+            # A number is stored as text if the config that wrote it also used it as a category.
+            values = batch[field.name].flatten()
+            arrays[field.name] = values.cast(field.type if values.type == pa.float32() else pa.string())
+    table = pa.table(arrays)
     requests = Requests(table, batch[config.data.request].offsets.to_numpy().astype(np.int64), config)
     # Runners write records in any order, and training should not depend on it.
     return requests.take(np.argsort(requests.keys))

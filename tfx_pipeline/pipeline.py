@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tfx import v1 as tfx
 
+from beam.noise import noise_config
 from drem_tf.config import Config, Features
 from drem_tf.data.splits import SPLITS
 from drem_tf.errors import InputError
@@ -55,7 +56,7 @@ def build(
     validator = tfx.components.ExampleValidator(statistics=statistics, schema=schema)
     noise_gen = NoiseGen(
         examples=examples,
-        config=_json(reading.model_copy(update={"noise": config.noise})),
+        config=_json(noise_config(reading.model_copy(update={"noise": config.noise}))),
         window=window,
         incumbent=yesterday,
     )
@@ -81,13 +82,15 @@ def build(
             "checkpoints": os.path.join(root, "checkpoints"),
         },
     )
-    model = training.outputs["model"]
-    evaluator = Evaluator(examples=examples, model=model, config=_json(config), incumbent=incumbent)
+    model, noise_statistics = training.outputs["model"], noise_gen.outputs["statistics"]
+    evaluator = Evaluator(
+        examples=examples, model=model, statistics=noise_statistics, config=_json(config), incumbent=incumbent
+    )
     pusher = Pusher(
         model=model,
         blessing=evaluator.outputs["blessing"],
         evaluation=evaluator.outputs["evaluation"],
-        statistics=noise_gen.outputs["statistics"],
+        statistics=noise_statistics,
         out=out,
         recipe=recipe,
         incumbent=incumbent,

@@ -4,6 +4,8 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+from absl import logging as absl_logging
+
 _STEPS = {
     "ExampleGen": "grouping the rows into requests",
     "StatisticsGen": "describing the columns",
@@ -22,8 +24,8 @@ log = logging.getLogger(__name__)
 @contextlib.contextmanager
 def shown() -> Iterator[None]:
     """LocalDagRunner has no callbacks, so this listens to its log, and lets through only what would pass."""
-    tfx_log = logging.getLogger("absl")
-    own_level, level, component = tfx_log.level, tfx_log.getEffectiveLevel(), ""
+    tfx_log, verbosity = absl_logging.get_absl_logger(), absl_logging.get_verbosity()
+    level, component = tfx_log.getEffectiveLevel(), ""
 
     def listen(record: logging.LogRecord) -> bool:
         nonlocal component
@@ -36,9 +38,10 @@ def shown() -> Iterator[None]:
         return record.levelno >= level
 
     tfx_log.addFilter(listen)
-    tfx_log.setLevel(min(level, logging.INFO))
+    # Not `setLevel`, which TensorFlow would undo whenever it saves a model.
+    absl_logging.set_verbosity(max(verbosity, absl_logging.INFO))
     try:
         yield
     finally:
-        tfx_log.setLevel(own_level)
+        absl_logging.set_verbosity(verbosity)
         tfx_log.removeFilter(listen)

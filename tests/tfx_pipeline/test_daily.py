@@ -77,7 +77,7 @@ class TestThreeDays:
 
     def test_the_broken_day_is_not_pushed(self, daily):
         assert [outcome.accepted for outcome in daily.outcomes] == [True, True, False]
-        assert "do not beat chance" in " ".join(daily.outcomes[2].results["verdict"]["reasons"])
+        assert "'pctr' does not beat chance" in " ".join(daily.outcomes[2].results["verdict"]["reasons"])
         assert daily.served[2] == daily.served[1]
 
     def test_the_same_day_again_is_cached(self, daily):

@@ -43,6 +43,12 @@ def test_an_example_has_a_value_for_every_item_under_the_users_own_names():
     np.testing.assert_equal(items, {b"": 0.25, b"x\ny": np.nan})
 
 
+def test_a_number_that_was_stored_as_a_category_is_still_a_number():
+    records = examples.encode(requests_of([("a", 0.5, "3"), ("b", 0.5, None)]))
+    config = CONFIG.replace(data={"position": "类别"}, features={"categorical": []})
+    np.testing.assert_equal(np.sort(examples.decode(records, config).numbers("类别")), [3, np.nan])
+
+
 def test_chunks_are_bounded_and_can_be_read_again(tmp_path, monkeypatch):
     monkeypatch.setattr(examples, "_CHUNK_BYTES", 1000)
     examples.write(requests_of([(str(n // 2), 0.5, "x") for n in range(1200)]), str(tmp_path), "train", 0)

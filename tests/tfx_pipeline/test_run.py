@@ -1,10 +1,10 @@
 """One folder, run after run. The first run is shared; each later test starts from a copy of what it left."""
 
 import json
-import logging
 import os
 import shutil
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +19,11 @@ from drem_tf.data.logs import Logs
 from drem_tf.errors import InputError
 from drem_tf.models import FeatureStatistics, Ranker
 from drem_tf.noise import NoiseModel, measure_noise
+from drem_tf.training import train
 from tests.beam import tables
 from tests.tfx_pipeline import runs
 from tests.tfx_pipeline.runs import DATA_STEPS, MODEL_STEPS
-from tfx_pipeline import examples, runner
+from tfx_pipeline import examples, progress, runner
 
 pytestmark = pytest.mark.slow
 
@@ -123,18 +124,13 @@ def test_the_export_scores_the_pipelines_own_examples(first):
     np.testing.assert_allclose(scores[real], model(requests), atol=1e-5)
 
 
-def test_an_unchanged_rerun_is_cached_and_pushes_nothing(first, again, caplog, monkeypatch):
+def test_an_unchanged_rerun_is_cached_and_pushes_nothing(first, again):
     before = runs.served(first.out)
     (first.out / "report.html").unlink()
-    monkeypatch.setattr(logging.getLogger("tfx_pipeline"), "propagate", True)
-    with caplog.at_level(logging.INFO, "tfx_pipeline"):
-        assert again() == first.outcome
+    assert again() == first.outcome
     assert runs.executed(first.out)[-1] == {"Pusher"}
     assert runs.served(first.out) == before
     assert (first.out / "report.html").exists()
-    lines = [record.getMessage() for record in caplog.records if record.name.startswith("tfx_pipeline")]
-    assert sorted(line.split(":")[0] for line in lines) == sorted(DATA_STEPS | MODEL_STEPS)
-    assert "Trainer: unchanged" in lines
 
 
 def test_an_emptied_serving_folder_is_filled_again_from_the_cache(first, again):
@@ -144,7 +140,11 @@ def test_an_emptied_serving_folder_is_filled_again_from_the_cache(first, again):
 
 
 def test_another_seed_keeps_the_data_steps_and_going_back_pushes_the_first_model_again(first, again):
-    second = again(training={"seed": 1}, evaluation={"tolerance": 0.05})
+    lines = []
+    with mock.patch.object(progress.log, "info", lambda message, *values: lines.append(message % values)):
+        second = again(training={"seed": 1}, evaluation={"tolerance": 0.05})
+    assert sorted(line.split(":")[0] for line in lines) == sorted(DATA_STEPS | MODEL_STEPS)
+    assert {line.split(":")[0] for line in lines if line.endswith(": unchanged")} == DATA_STEPS
     assert runs.executed(first.out)[-1] == MODEL_STEPS
     assert second.results["verdict"]["rival"] == "incumbent"
     assert again(training={"seed": 1}, evaluation={"tolerance": 0.05}) == second
@@ -159,8 +159,6 @@ def test_a_worse_model_is_refused_with_a_report_and_the_serving_folder_untouched
         ranker, history = train(*args, **options)
         monkeypatch.setattr(type(ranker), "rank", lambda self, items: -rank(self, items))
         return ranker, history
-
-    from drem_tf.training import train
 
     rank, before = Ranker.rank, runs.served(first.out)
     monkeypatch.setattr("drem_tf.training.train", upside_down)

@@ -5,8 +5,8 @@ import os
 
 import apache_beam as beam
 import tensorflow_model_analysis as tfma
-from tfx import v1 as tfx
 from tfx.v1.dsl.components import BeamComponentParameter, InputArtifact, OutputArtifact, Parameter, component
+from tfx.v1.types import standard_artifacts as standard
 
 from beam import files
 from drem_tf import serving
@@ -17,13 +17,12 @@ from tfx_pipeline import artifacts, gate_metric, lineage
 from tfx_pipeline import examples as coding
 from tfx_pipeline.components import example_gen, noise_gen, trainer
 
-standard = tfx.types.standard_artifacts
-
 
 @component(use_beam=True)
 def Evaluator(
     examples: InputArtifact[standard.Examples],
     model: InputArtifact[standard.Model],
+    statistics: InputArtifact[standard.ExampleStatistics],
     evaluation: OutputArtifact[standard.ModelEvaluation],
     blessing: OutputArtifact[standard.ModelBlessing],
     config: Parameter[str],
@@ -37,7 +36,7 @@ def Evaluator(
         "earlier": rival and serving.read_extra(rival, noise_gen.NOISE),
         "census": artifacts.read_json(examples.uri, example_gen.CENSUS),
         "history": artifacts.read_json(model.uri, trainer.HISTORY),
-        "faults": serving.check(candidate),
+        "faults": [*serving.check(candidate), *artifacts.read_json(statistics.uri, noise_gen.FAULTS)],
     }
     measure = gate_metric.Measure(models, Config.from_json(config), NoiseModel.from_dict(context["noise"]))
     with beam_pipeline as pipeline:

@@ -4,9 +4,9 @@ import json
 import os
 
 import apache_beam as beam
-from tfx import v1 as tfx
 from tfx.types import artifact_utils
 from tfx.v1.dsl.components import BeamComponentParameter, OutputArtifact, Parameter, component
+from tfx.v1.types import standard_artifacts as standard
 
 from beam import files, shards
 from beam.merging import Merge
@@ -22,7 +22,7 @@ CENSUS = "census.json"
 
 @component(use_beam=True)
 def ExampleGen(
-    examples: OutputArtifact[tfx.types.standard_artifacts.Examples],
+    examples: OutputArtifact[standard.Examples],
     data: Parameter[str],
     fingerprint: Parameter[str],
     config: Parameter[str],

@@ -8,29 +8,30 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 import tensorflow as tf
-from tfx import v1 as tfx
 from tfx.v1.dsl.components import BeamComponentParameter, InputArtifact, OutputArtifact, Parameter, component
+from tfx.v1.types import standard_artifacts as standard
 
 from beam.noise import WriteNoiseStatistics, read_statistics
 from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.data.requests import Requests
-from drem_tf.noise import NoiseStatistics, estimate
+from drem_tf.noise import NoiseModel, NoiseStatistics, estimate
 from drem_tf.noise.statistics import layout
 from tfx_pipeline import artifacts, lineage
 from tfx_pipeline import examples as coding
 
 NOISE = "noise.json"
 DAYS = "days.json"
+FAULTS = "faults.json"
 
 log = logging.getLogger(__name__)
 
 
 @component(use_beam=True)
 def NoiseGen(
-    examples: InputArtifact[tfx.types.standard_artifacts.Examples],
-    statistics: OutputArtifact[tfx.types.standard_artifacts.ExampleStatistics],
-    noise: OutputArtifact[tfx.types.standard_artifacts.HyperParameters],
+    examples: InputArtifact[standard.Examples],
+    statistics: OutputArtifact[standard.ExampleStatistics],
+    noise: OutputArtifact[standard.HyperParameters],
     config: Parameter[str],
     window: Parameter[int],
     incumbent: Parameter[str],
@@ -51,14 +52,19 @@ def NoiseGen(
             | beam.FlatMap(_read, settings)
             | WriteNoiseStatistics(path, settings, len(paths))
         )
-    days = {}
+    own = read_statistics(path)
+    model, days, faults = estimate(own, settings), {}, []
     if window:
-        today = datetime.date.fromordinal(examples.span)
-        days = earlier_days(lineage.locate(incumbent), today, window, settings) | {today.isoformat(): path}
-        log.info("Noise window: %s", ", ".join(days))
-    merged = functools.reduce(NoiseStatistics.merge, map(read_statistics, days.values() or [path]))
+        today, rival = datetime.date.fromordinal(examples.span), lineage.locate(incumbent)
+        faults = _broken_today(model, rival, settings)
+        if days := earlier_days(rival, today, window, settings):
+            log.info("Merging the noise statistics of %s", ", ".join(days))
+            merged = functools.reduce(NoiseStatistics.merge, map(read_statistics, days.values()), own)
+            model = estimate(merged, settings)
+        days[today.isoformat()] = path
     artifacts.write_json(statistics.uri, DAYS, days)
-    artifacts.write_json(noise.uri, NOISE, estimate(merged, settings).to_dict())
+    artifacts.write_json(statistics.uri, FAULTS, faults)
+    artifacts.write_json(noise.uri, NOISE, model.to_dict())
 
 
 def _read(file: tuple[int, str], config: Config) -> Iterator[tuple[int, Requests]]:
@@ -76,3 +82,17 @@ def earlier_days(incumbent: str | None, today: datetime.date, window: int, confi
         for day, path in lineage.Lineage.of(incumbent).days.items()
         if 0 < (today - datetime.date.fromisoformat(day)).days < window and tf.io.gfile.exists(path)
     }
+
+
+def _broken_today(today: NoiseModel, incumbent: str | None, config: Config) -> list[str]:
+    """Faults for the gate. It sees only the test split and the merged noise, where one bad day can hide."""
+    earlier = NoiseModel.from_dict(serving.read_extra(incumbent, NOISE)).tasks if incumbent else {}
+    return [
+        f"On this day's training requests the prediction {name!r} does not beat chance, as it did when the "
+        "last accepted model was trained. Check the upstream model, or set the task's weight to 0."
+        for name, task in today.tasks.items()
+        if config.tasks[name].weight
+        and task.beats_chance is False
+        and name in earlier
+        and earlier[name].beats_chance
+    ]

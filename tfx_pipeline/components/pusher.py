@@ -7,15 +7,13 @@ and two quick ones could lose a version.
 import json
 import os
 
-from tfx import v1 as tfx
 from tfx.v1.dsl.components import InputArtifact, OutputArtifact, Parameter, component
+from tfx.v1.types import standard_artifacts as standard
 
 from drem_tf import serving
 from drem_tf.jobs.outcome import write_results
 from tfx_pipeline import artifacts, lineage
 from tfx_pipeline.components import evaluator, noise_gen, trainer
-
-standard = tfx.types.standard_artifacts
 
 
 @component
