@@ -75,13 +75,19 @@ def standings(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             lambda i, j: [floats(j["x"] > i["x"]), floats(j["x"] == i["x"])], 2, {"x": values}
         )
         return above, tied
-    known = present(values)
-    keys = tf.where(known, -values, math.inf)
-    ordered = tf.sort(keys)
-    above = floats(tf.searchsorted(ordered, keys, side="left"))
-    through = floats(tf.searchsorted(ordered, keys, side="right"))
-    through = tf.minimum(through, tf.reduce_sum(floats(known), -1, keepdims=True))
-    return tf.where(known, above, 0.0), tf.where(known, through - above, 0.0)
+    # All lists as one flat array, each sorted, in which equal values form runs. NaN sorts last.
+    shape = _shape(values)
+    slots, known = shape[-1], present(values)
+    keys, order = tf.math.top_k(tf.where(known, values, -math.inf), slots)
+    starts = tf.concat([tf.ones_like(known[..., :1]), keys[..., 1:] != keys[..., :-1]], -1)
+    runs = tf.cumsum(tf.cast(tf.reshape(starts, [-1]), tf.int32)) - 1
+    offsets = tf.reshape(tf.range(tf.size(values)), shape)[..., :1]
+    run_of = tf.gather(runs, tf.math.invert_permutation(tf.reshape(order + offsets, [-1])))
+    run_of = tf.reshape(run_of, shape)
+    above = tf.gather(tf.cast(tf.where(tf.reshape(starts, [-1]))[:, 0], tf.int32), run_of) - offsets
+    # A present -inf shares a run with the missing values, so only known members count.
+    tied = tf.gather(tf.math.unsorted_segment_sum(floats(known), run_of, tf.size(values)), run_of)
+    return tf.where(known, floats(above), 0.0), tf.where(known, tied, 0.0)
 
 
 def compiling() -> bool:
