@@ -9,7 +9,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners import create_runner
 
 from drem_tf.errors import InputError, suggest
@@ -45,6 +45,13 @@ def arguments(beam_args: Sequence[str], allow_dask: bool = False) -> list[str]:
             args += ["--dask_partition_size=1"]  # Otherwise one worker reads 128 pieces.
     FileSystems.set_options(PipelineOptions(args))
     return args
+
+
+def in_process(pipeline: beam.Pipeline) -> bool:
+    """Whether one worker, in this process, will do all the pipeline's work, and none of it twice."""
+    direct = pipeline.options.view_as(DirectOptions)
+    alone = direct.direct_running_mode == "in_memory" and direct.direct_num_workers == 1
+    return alone and type(pipeline.runner).__name__ == LOCAL
 
 
 def _class_name(name: str) -> str:

@@ -33,9 +33,9 @@ class WriteScores(beam.PTransform):
         self._score = _Score(model, config, explain)
         self._write = beam.Map(_write, pieces, config, paths)
 
-    def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
+    def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
         return (
-            pipeline
+            start
             | self._read
             | "Score" >> beam.ParDo(self._score)
             | "BackToPieces" >> beam.GroupByKey()

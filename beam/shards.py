@@ -1,19 +1,26 @@
 """From a flat table to shards of whole requests. What is shuffled is Arrow tables, never single rows."""
 
+import uuid
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 
 import apache_beam as beam
 import pyarrow as pa
 
-from beam import files
+from beam import files, runners
 from drem_tf.config import Config
 from drem_tf.data import columns, grouping, logs
 from drem_tf.data.reader import Piece
 from drem_tf.data.requests import Requests
+from drem_tf.data.spill import Spill
 
-# A shard's number, and its rows as packed tables.
-Shard = tuple[int, Iterable[bytes]]
+# A shard's number, and its rows: as packed tables, or as the name of the spill that holds them.
+Shard = tuple[int, Iterable[bytes | str]]
 Reader = Callable[[Piece, Config], Iterable[pa.Table]]
+
+# Beam's in-process runner would keep several copies of the whole shuffle in memory. There the tables wait on
+# disk instead, for as long as their pipeline exists.
+_spills: dict[str, Spill] = {}
 
 
 def checked_pieces(data: files.Path, config: Config) -> list[Piece]:
@@ -34,18 +41,25 @@ class ReadShards(beam.PTransform):
         self._pieces, self._config, self._read = pieces, config, read
         self.count = grouping.shard_count(pieces)
 
-    def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
+    def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
+        spill = None
+        if runners.in_process(start.pipeline):
+            spill = uuid.uuid4().hex
+            _spills[spill] = Spill(on_disk=True)
+            weakref.finalize(start.pipeline, lambda: _spills.pop(spill).close())
         return (
-            pipeline
+            start
             | "Pieces" >> beam.Create(self._pieces)
-            | "Read" >> beam.FlatMap(_parts, self._read, self._config, self.count)
+            | "Read" >> beam.FlatMap(_parts, self._read, self._config, self.count, spill)
             | "Shuffle" >> beam.GroupByKey()
         )
 
 
 def grouped(shard: Shard, config: Config) -> tuple[int, Requests]:
     number, parts = shard
-    return number, grouping.group(unpack(parts), config)
+    parts = list(parts)
+    table = _spills[parts[0]].get(number) if isinstance(parts[0], str) else unpack(parts)
+    return number, grouping.group(table, config)
 
 
 def pack(table: pa.Table) -> bytes:
@@ -55,11 +69,15 @@ def pack(table: pa.Table) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def unpack(parts: Iterable[bytes]) -> pa.Table:
+def unpack(parts: Iterable[bytes | str]) -> pa.Table:
     return pa.concat_tables([pa.ipc.open_stream(part).read_all() for part in parts])
 
 
-def _parts(piece: Piece, read: Reader, config: Config, shards: int) -> Iterator[tuple[int, bytes]]:
+def _parts(
+    piece: Piece, read: Reader, config: Config, shards: int, spill: str | None
+) -> Iterator[tuple[int, bytes | str]]:
     for table in read(piece, config):
         for shard, part in grouping.partition(table, config, shards):
-            yield shard, pack(part)
+            if spill:
+                _spills[spill].add(shard, part)
+            yield shard, spill or pack(part)

@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from beam import jobs
+from beam import jobs, runners, shards
 from drem_tf.cli.main import main
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
@@ -19,10 +20,19 @@ tasks.pctr = { label = "click" }
 """
 
 
-def test_the_job_gives_what_one_process_gives_on_the_whole_table(logs):
+@pytest.mark.parametrize("spilled", [True, False])
+def test_the_job_gives_what_one_process_gives_on_the_whole_table(logs, monkeypatch, spilled):
+    monkeypatch.setattr(runners, "in_process", lambda pipeline: spilled)
     folder, table, config = logs
     expected = measure_noise([load(table, config)], config)
     tables.assert_same_json(jobs.noise(folder, config).to_dict(), expected.to_dict())
+
+
+def test_a_local_job_spills_and_then_frees_the_file(logs, monkeypatch):
+    monkeypatch.setattr(shards, "pack", lambda table: pytest.fail("a table was shuffled in memory"))
+    jobs.noise(logs[0], logs[2])
+    gc.collect()
+    assert not shards._spills
 
 
 def test_a_bad_cell_comes_back_from_the_worker_as_the_same_error(logs, tmp_path):

@@ -48,8 +48,8 @@ class WriteExamples(beam.PTransform):
         super().__init__()
         self._read, self._config, self._uri = shards.ReadShards(pieces, config), config, uri
 
-    def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
-        grouped = pipeline | self._read
+    def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
+        grouped = start | self._read
         cutoffs = (
             grouped
             | beam.Map(_summarise, self._config)
