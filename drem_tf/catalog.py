@@ -50,18 +50,19 @@ def create(catalog: Catalog, name: str, /, **options: Any) -> Any:
         raise InputError(f"{name!r} is unknown. {suggest(name, catalog)}")
     path, preset = catalog[name]
     factory = pkgutil.resolve_name(path)
-    known = _options(factory)
-    for option in options.keys() - known:
-        raise InputError(f"{name!r} has no option {option!r}. {suggest(option, known)}")
-    try:
-        return factory(**{**preset, **options})
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Cannot make {name!r}: {error}") from error
+    from drem_tf.options import check_like  # It needs NumPy, which listing the names does not.
+
+    defaults = _defaults(factory)
+    for option, value in options.items():
+        if option not in defaults:
+            raise InputError(f"{name!r} has no option {option!r}. {suggest(option, defaults)}")
+        check_like(option, value, defaults[option])
+    return factory(**{**preset, **options})
 
 
-def _options(factory: type) -> list[str]:
+def _defaults(factory: type) -> dict[str, Any]:
     """A constructor's arguments, with those that it passes on to its base class."""
     parameters = inspect.signature(factory.__init__).parameters.values()  # type: ignore[misc]
     passes_on = factory is not object and any(p.kind is p.VAR_KEYWORD for p in parameters)
-    own = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "self"]
-    return own + (_options(factory.__mro__[1]) if passes_on else [])
+    own = {p.name: p.default for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "self"}
+    return own | (_defaults(factory.__mro__[1]) if passes_on else {})

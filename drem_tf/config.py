@@ -130,6 +130,13 @@ class Config(_Section):
             raise InputError(": ".join(filter(None, [source, where, problem]))) from None
 
     @classmethod
+    def of(cls, config: "ConfigLike") -> "Config":
+        """A Config as it is, or one from a mapping or a file's path."""
+        if isinstance(config, Config):
+            return config
+        return cls.parse(config) if isinstance(config, Mapping) else cls.load(config)
+
+    @classmethod
     def from_json(cls, text: str, source: str = "The config") -> "Config":
         """The inverse of `model_dump_json()`, which is how models store their config."""
         return cls.parse(json.loads(text), source)
@@ -173,3 +180,6 @@ class Config(_Section):
         if not any(self.task_weights):
             raise ValueError("At least one task needs a weight above 0.")
         return self
+
+
+ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]

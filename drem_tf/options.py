@@ -24,6 +24,20 @@ def check_count(name: str, value: object) -> int:
     return int(value)
 
 
+def check_like(name: str, value: object, default: object) -> None:
+    """Refuses a value that is not the same sort of thing as the option's default."""
+    if isinstance(default, bool):
+        if not isinstance(value, bool):
+            raise InputError(f"`{name}` must be true or false. Received: {name}={value!r}")
+    elif isinstance(default, int | float):
+        (check_count if isinstance(default, int) else check_number)(name, value)
+    elif isinstance(default, tuple):
+        if not isinstance(value, list | tuple):
+            raise InputError(f"`{name}` must be a list. Received: {name}={value!r}")
+        for item in value:
+            check_like(name, item, default[0] if default else None)
+
+
 def check_task_weights(weights: Any) -> tuple[float, ...] | None:
     """`weights`, if it is None or one number per task, not all 0."""
     if weights is None:

@@ -66,7 +66,7 @@ class DremModel(keras.Model):
         self.pxtrs = pxtrs if isinstance(pxtrs, str | int) else tuple(pxtrs)
         self.task_weights = check_task_weights(task_weights)
         self.seed, self.seeds = seed, keras.random.SeedGenerator(seed)
-        self.built = True
+        self.built = scorer.built
 
     def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
         inputs = self._read(inputs)
@@ -164,11 +164,12 @@ class DremModel(keras.Model):
             mask=inputs.mask,
             variance=self.upstream.variance(logits, inputs.variance),
             task_weights=tf.constant(self.task_weights or [1.0] * logits.shape[-1]),
-            reliability=noise.reliabilities if noise else None,
             rates=noise.rates if noise else None,
             correlation=self.upstream.correlation(),
             item_weights=item_weights,
         )
 
     def _run_scorer(self, inputs: ScorerInputs, pxtrs: tf.Tensor, training: bool) -> tf.Tensor:
-        return self.scorer(inputs.for_scorer(self.scorer, self.pxtrs, pxtrs), training=training)
+        output = self.scorer(inputs.for_scorer(self.scorer, self.pxtrs, pxtrs), training=training)
+        self.built = True  # A training step calls the scorer, and never this model.
+        return output

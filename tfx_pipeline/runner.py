@@ -17,6 +17,7 @@ from beam import files, runners, shards
 from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.errors import InputError
+from drem_tf.jobs import folders
 from drem_tf.jobs.outcome import Outcome
 from drem_tf.models import check_options
 from drem_tf.version import VERSION
@@ -44,6 +45,7 @@ def run(
         day, data = days.newest(data)
         log.info("Taking the logs of %s", day)
     shards.checked_pieces(data, config)
+    folders.claim(out, "run")
     state, base = _state_folder(out), os.path.join(out, "serving")
 
     with _only_run(state):

@@ -102,8 +102,8 @@ def _training_input(args: Namespace) -> tuple[str, Config]:
     if args.data and not args.config:
         raise InputError(f"--data needs --config. To draft one: drem init --data {args.data} > config.toml")
     config = Config.load(args.config) if args.config else None
-    if "://" not in args.out:
-        os.makedirs(args.out, exist_ok=True)
+    if not args.out or (args.data is None and "://" in args.out):
+        raise InputError(f"--out must name a folder, and a local one for simulated logs, not {args.out!r}.")
     data = args.data
     if data is None or config is None:
         data, simulated = _simulated_logs(args.out)
@@ -114,14 +114,13 @@ def _training_input(args: Namespace) -> tuple[str, Config]:
 
 
 def _simulated_logs(out: str) -> tuple[str, Config]:
-    from pyarrow import parquet
-
+    from drem_tf.data import writer
     from drem_tf.data.simulator import simulate
 
     simulation, path = simulate(), os.path.join(out, "simulated.parquet")
     if not os.path.exists(path):  # Left alone, so that a second run finds its steps cached.
-        parquet.write_table(simulation.table, f"{path}.partial")
-        os.replace(f"{path}.partial", path)
+        with writer.replacing(path) as file:
+            writer.write([simulation.table], file, path)
     return path, simulation.config
 
 

@@ -54,9 +54,16 @@ def schema(config: Config) -> pa.Schema:
     )
 
 
-def numeric(config: Config) -> set[str]:
-    """The columns that hold numbers, those that are also used as text included."""
-    return {name for name, uses in roles(config).items() if uses - _TEXT_ROLES}
+def lacking(config: Config, model: Config) -> list[str]:
+    """The inputs of `model` that a table read for `config` does not hold, or holds with another meaning."""
+    held = roles(config)
+
+    def usable(name: str) -> bool:
+        if name in model.tasks:
+            return model.tasks[name].kind in held.get(name, ())
+        return name in held and (name in model.features.categorical or bool(held[name] - _TEXT_ROLES))
+
+    return [name for name in model.inputs if not usable(name)]
 
 
 def require(piece: reader.Piece, config: Config) -> None:

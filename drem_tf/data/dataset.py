@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from drem_tf.config import Config
+from drem_tf.config import Config, ConfigLike
 from drem_tf.data import logs
 from drem_tf.data.requests import Requests, pad
 from drem_tf.errors import InputError
@@ -17,7 +17,7 @@ from drem_tf.options import check_count
 
 def make_dataset(
     data: Any,
-    config: Config,
+    config: ConfigLike,
     noise: NoiseModel | None = None,
     *,
     target: Literal["pxtrs", "labels"] = "pxtrs",
@@ -38,6 +38,7 @@ def make_dataset(
         batch_size: Requests per batch, at most.
         shuffle: A new order each epoch, which `seed` fixes.
     """
+    config = Config.of(config)
     check_count("batch_size", batch_size)
     if target not in ("pxtrs", "labels"):
         raise InputError(f"`target` must be 'pxtrs' or 'labels'. Received: target={target!r}")

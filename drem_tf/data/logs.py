@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from drem_tf.config import Config
+from drem_tf.config import Config, ConfigLike
 from drem_tf.data import columns, grouping, reader, splits
 from drem_tf.data.census import Census
 from drem_tf.data.requests import Requests
@@ -98,8 +98,9 @@ class Logs:
         return self._stack.enter_context(contextlib.closing(Chunks(self.config, self._on_disk)))
 
 
-def load(source: Source, config: Config) -> Requests:
+def load(source: Source, config: ConfigLike) -> Requests:
     """The whole of a table that fits in memory."""
+    config = Config.of(config)
     return grouping.group(pa.concat_tables(checked(source, config)[0]), config)
 
 

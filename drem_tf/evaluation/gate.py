@@ -56,6 +56,11 @@ def judge(
             "Give more requests, or check data.split and data.time."
         )
         return Verdict(reasons, notes, rival, [])
+    if lacking := ", ".join(map(repr, measurements.incumbent_lacks)):
+        notes.append(
+            f"The last accepted model needs {lacking}, which this config has dropped or changed, so the sum "
+            "of logits stands in for it. The new model may be worse than the one it replaces."
+        )
     if rival == names.INCUMBENT and (problem := _unusable(measurements, rival)):
         notes.append(f"The last accepted model {problem}, so the sum of logits stands in for it.")
         rival = names.SUM_OF_LOGITS

@@ -28,6 +28,7 @@ class Measurements:
     users: Tally
     totals: Mapping[Hashable, np.ndarray]
     items: Tally | None = None
+    incumbent_lacks: tuple[str, ...] = ()  # its inputs that the config no longer has; it then takes no part
 
     def merge(self, other: "Measurements") -> "Measurements":
         return replace(

@@ -36,6 +36,10 @@ def measure(
     scorer "model" that has `explain`, what drives its score.
     """
     config = requests.config
+    # Without its own inputs the incumbent would score badly, and so let any model through.
+    made_for = getattr(scorers.get(names.INCUMBENT), "config", config)
+    lacking = tuple(columns.lacking(config, made_for))
+    scorers = {name: scorer for name, scorer in scorers.items() if name != names.INCUMBENT or not lacking}
     scorers = scoring.with_rivals(scorers, requests, noise)
     strengths = tuple(sorted({0.0, *strengths}))
     scores, broken = scoring.score(scorers, requests)
@@ -61,7 +65,7 @@ def measure(
         clean = dict(zip(scorers, scores.T, strict=True))
         more, items = details.measure(requests, noise, clean, noisy, scorers.get(names.MODEL))
         totals |= more
-    return Measurements(config, tuple(scorers), strengths, _by_user(requests, sums), totals, items)
+    return Measurements(config, tuple(scorers), strengths, _by_user(requests, sums), totals, items, lacking)
 
 
 def measure_all(

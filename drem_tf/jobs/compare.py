@@ -20,8 +20,10 @@ from drem_tf.data.hashing import hash_text
 from drem_tf.data.logs import Logs, Source
 from drem_tf.errors import InputError
 from drem_tf.evaluation.measuring import STRENGTHS
+from drem_tf.jobs import folders
 from drem_tf.models import FeatureStatistics
 from drem_tf.noise import measure_noise
+from drem_tf.options import check_number
 from drem_tf.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,10 @@ def compare(
     """
     if not methods or seeds < 1 or budget < 1:
         raise InputError("A comparison needs at least one method, one seed and a budget of 1.")
+    for strength in strengths:
+        check_number("strengths", strength)
     configs = line_up.line_up(methods, config)
+    folders.claim(out, "compare")
     seed_list = [config.training.seed + run for run in range(seeds)]
 
     with Logs(data, config) as logs:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -12,6 +11,7 @@ import tensorflow as tf
 from drem_tf import report
 from drem_tf.errors import InputError
 from drem_tf.jobs.score import score_table
+from drem_tf.storage import write_whole
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,7 @@ def write_results(out: str | os.PathLike[str], results: dict[str, Any]) -> str:
     tf.io.gfile.makedirs(os.path.join(out, "deploy"))
     for template in (resources.files("drem_tf.serving") / "templates").iterdir():
         if not tf.io.gfile.exists(path := os.path.join(out, "deploy", template.name)):
-            _write(path, template.read_text())
-    _write(os.path.join(out, "metrics.json"), json.dumps(results, indent=1, allow_nan=False))
-    _write(path := os.path.join(out, "report.html"), report.render(results))
+            write_whole(path, template.read_text())
+    write_whole(os.path.join(out, "metrics.json"), json.dumps(results, indent=1, allow_nan=False))
+    write_whole(path := os.path.join(out, "report.html"), report.render(results))
     return path
-
-
-def _write(path: str, text: str) -> None:
-    partial = f"{path}.{uuid.uuid4().hex}.partial"
-    with tf.io.gfile.GFile(partial, "w") as file:
-        file.write(text)
-    tf.io.gfile.rename(partial, path, overwrite=True)

@@ -40,6 +40,7 @@ def score(model: Path, data: Path, out: Path, explain: bool = False) -> None:
     from drem_tf.serving import ServedModel  # TensorFlow takes seconds to import, so the paths go first.
 
     served = ServedModel(model)
+    _logger.info(f"Scoring with {served.folder}" + ", which the gate refused" * served.refused)
     config = scoring_config(served.config)
     with writer.replacing(out) as file:
         tables = numbered(logs.checked_files(pieces, config))

@@ -19,17 +19,15 @@ class DremPlus(Method):
         twin_strength: The twin's noise, in standard deviations of the measured noise.
         max_extra_variance: The most that `twin_strength` may add to an item's variance.
         focus: The part of a task's weight that follows how likely its action is in the request.
-        shrink_margins: Scales each task's margins by sqrt(reliability), as they regress to the mean.
     """
 
     anchored: ClassVar[bool] = True
-    trials: ClassVar = ({"twin_weight": 3.0}, {"twin_strength": 1.0}, {"shrink_margins": True})
+    trials: ClassVar = ({"twin_weight": 3.0}, {"twin_strength": 1.0}, {"focus": 0.1})
 
     twin_weight: float = 1.5
     twin_strength: float = 2.0
     max_extra_variance: float = 0.15
     focus: float = 0.25
-    shrink_margins: bool = False
 
     def __post_init__(self) -> None:
         for name in "twin_weight", "twin_strength", "max_extra_variance":
@@ -37,10 +35,7 @@ class DremPlus(Method):
         check_number("focus", self.focus, below=1)
 
     def prepare(self, lists: Lists) -> Tensors:
-        variance = lists.variance
-        if self.shrink_margins and lists.reliability is not None:
-            variance = variance / tf.maximum(lists.reliability, 1e-6)
-        wins = ops.soft_wins(lists.real_logits, variance, lists.item_weights)
+        wins = ops.soft_wins(lists.real_logits, lists.variance, lists.item_weights)
         return wins._asdict() | {"emphasis": 1 + self.focus * (_likelihood(lists) - 1)}
 
     def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
@@ -60,7 +55,6 @@ class DremPlus(Method):
 
 def _likelihood(lists: Lists) -> tf.Tensor:
     """[B, K] a request's mean prediction over the task's usual one; 1 where either is unknown."""
-    known = ~tf.math.is_nan(lists.real_logits)
-    total = tf.reduce_sum(tf.where(known, tf.sigmoid(lists.real_logits), 0.0), 1)
-    usual = tf.reduce_sum(tf.cast(known, tf.float32), 1) * (0.0 if lists.rates is None else lists.rates)
-    return tf.where(usual > 0, total / usual, 1.0)
+    means = ops.request_mean(tf.sigmoid(lists.real_logits))[:, 0]
+    rates = 0.0 if lists.rates is None else lists.rates
+    return tf.where(means * rates > 0, means / rates, 1.0)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.methods.method import Lists, Method, Score, Tensors
+from drem_tf.options import check_number
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class Lspr(Method):
     weight: float = 0.3
     deviation: float = 0.5
     dropout: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_number("dropout", self.dropout, below=1)
 
     def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
         def keep(shape: tf.Tensor) -> tf.Tensor:

@@ -20,7 +20,6 @@ class Lists(NamedTuple):
     mask: tf.Tensor  # [B, N]
     variance: tf.Tensor  # [B, N, K]
     task_weights: tf.Tensor  # [K] or [B, K]
-    reliability: tf.Tensor | None = None  # [K]
     correlation: tf.Tensor | None = None  # [K, K]
     item_weights: tf.Tensor | None = None  # [B, N]
     rates: tf.Tensor | None = None  # [K], as `NoiseModel.rates`
@@ -29,6 +28,11 @@ class Lists(NamedTuple):
     def real_logits(self) -> tf.Tensor:
         """The logits with NaN on padding, as the ops take them."""
         return ops.masked(self.logits, self.mask)
+
+    @property
+    def weights(self) -> tf.Tensor:
+        """[B, N] the item weights, 1 unless given, and 0 on padding."""
+        return tf.where(self.mask, 1.0 if self.item_weights is None else self.item_weights, 0.0)
 
     def twin(self, seed: tf.Tensor) -> tf.Tensor:
         """The logits that the upstream model might as well have given."""

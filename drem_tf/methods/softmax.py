@@ -6,6 +6,7 @@ from typing import ClassVar
 import tensorflow as tf
 
 from drem_tf import ops
+from drem_tf.errors import InputError
 from drem_tf.methods.method import Lists, Method, Score, Tensors
 
 # Below this, a term of the sums can overflow float32.
@@ -22,20 +23,24 @@ class Ssm(Method):
 
     def __post_init__(self) -> None:
         if not self.temperature >= _COLDEST:
-            raise ValueError(f"`temperature` must be at least {_COLDEST}. Received: {self.temperature!r}")
+            raise InputError(f"`temperature` must be at least {_COLDEST}. Received: {self.temperature!r}")
 
     def threat(self, lead: tf.Tensor) -> tf.Tensor:
         """What a lower item adds to the sum, given its lead in [-1, 1]. A lead of 0 gives 1."""
         return tf.exp(lead / self.temperature)
 
     def prepare(self, lists: Lists) -> Tensors:
-        below = ops.pair_sums(tf.multiply, lists.real_logits, lists.mask)
-        return {"contenders": tf.reduce_sum(tf.minimum(below, 1.0), 1)}
+        below = ops.pair_sums(tf.multiply, lists.real_logits, lists.weights)
+        return {"contenders": tf.reduce_sum(tf.sign(below) * lists.weights[..., None], 1)}
 
     def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
         bounded = tf.tanh(score(lists.real_logits)["scores"])
-        threats = ops.pair_sums(lambda s_i, s_j: self.threat((s_j - s_i) / 2), lists.real_logits, bounded)
-        totals = tf.reduce_sum(tf.math.log1p(threats), 1)
+
+        def term(s_i: tf.Tensor, s_j: tf.Tensor, _: tf.Tensor, weight_j: tf.Tensor) -> tf.Tensor:
+            return weight_j * self.threat((s_j - s_i) / 2)
+
+        threats = ops.pair_sums(term, lists.real_logits, bounded, lists.weights)
+        totals = tf.reduce_sum(tf.math.log1p(threats) * lists.weights[..., None], 1)
         return ops.task_mean(totals, prepared["contenders"], lists.task_weights)
 
 

@@ -28,8 +28,6 @@ class Uame(Method):
 
     def __post_init__(self) -> None:
         check_number("max_flip", self.max_flip, below=0.5)
-        for name in "regulariser_weight", "conflict_weight", "consistency_weight":
-            check_number(name, getattr(self, name))
 
     def heads(self, tasks: int) -> dict[str, int]:
         return {"variance": 1}

@@ -1,5 +1,6 @@
 """UAME's baselines, reconstructed from their one-line descriptions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -46,12 +47,15 @@ class LossWeighted(Method):
 
     def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
         logits, scores = lists.real_logits, ops.squash(score(lists.real_logits)["scores"])
-        total = tf.reduce_sum(ops.pair_sums(lambda s_i, s_j: tf.nn.softplus(s_j - s_i), logits, scores))
-        inverse_mean = tf.math.divide_no_nan(tf.reduce_sum(prepared["pairs"]), total)
 
-        def weighted(s_i: tf.Tensor, s_j: tf.Tensor) -> tf.Tensor:
-            loss = tf.nn.softplus(s_j - s_i)
-            return loss * tf.stop_gradient(tf.minimum(loss * inverse_mean, self.cap))
+        def totals_with(emphasis: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+            def term(s_i: tf.Tensor, s_j: tf.Tensor, weight_i: tf.Tensor, weight_j: tf.Tensor) -> tf.Tensor:
+                loss = tf.nn.softplus(s_j - s_i)
+                return weight_i * weight_j * loss * tf.stop_gradient(emphasis(loss))
 
-        totals = tf.reduce_sum(ops.pair_sums(weighted, logits, scores), 1)
+            return tf.reduce_sum(ops.pair_sums(term, logits, scores, lists.weights), 1)
+
+        plain = totals_with(tf.ones_like)
+        inverse_mean = tf.math.divide_no_nan(tf.reduce_sum(prepared["pairs"]), tf.reduce_sum(plain))
+        totals = totals_with(lambda loss: tf.minimum(loss * inverse_mean, self.cap))
         return ops.task_mean(totals, prepared["pairs"], lists.task_weights)

@@ -47,10 +47,3 @@ class Backbone(keras.layers.Layer):
     def own_loss(self, outputs: Outputs, labels: tf.Tensor, answers: tf.Tensor) -> tf.Tensor | float:
         """[B] terms beside the method's, from feedback [B, N, K] and questionnaire answers [B, N]."""
         return 0.0
-
-
-def request_mean(logits: tf.Tensor) -> tf.Tensor:
-    """[B, 1, K] each task's mean over the items that have it; 0 where none has."""
-    missing = tf.math.is_nan(logits)
-    total = tf.reduce_sum(tf.where(missing, 0.0, logits), 1, keepdims=True)
-    return tf.math.divide_no_nan(total, tf.reduce_sum(tf.where(missing, 0.0, 1.0), 1, keepdims=True))

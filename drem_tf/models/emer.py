@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.errors import InputError
-from drem_tf.models.backbone import Blueprint, Outputs, request_mean
+from drem_tf.models.backbone import Blueprint, Outputs
 from drem_tf.models.encoder import Items
 from drem_tf.models.network import VIEWS, Network, per_item
 
@@ -41,6 +41,8 @@ class Emer(Network):
             raise InputError(
                 "per_time must list probability tasks, and watch_time name a task of kind 'amount'."
             )
+        if width % heads:
+            raise InputError(f"`width` must be a multiple of `heads`. Received: width={width}, heads={heads}")
         self.evolve, self.posterior_weight = evolve, posterior_weight
         self.per_time = np.isin(list(tasks), per_time)
         self.watch_time = list(tasks).index(watch_time) if per_time and watch_time else None
@@ -69,7 +71,7 @@ class Emer(Network):
         if self.watch_time is None:
             return items.logits
         log_time = items.logits[..., self.watch_time, None]
-        log_time = tf.where(tf.math.is_nan(log_time), request_mean(log_time), log_time)
+        log_time = tf.where(tf.math.is_nan(log_time), ops.request_mean(log_time), log_time)
         return tf.where(self.per_time, tf.math.log_sigmoid(items.logits) - log_time, items.logits)
 
     def own_loss(self, outputs: Outputs, labels: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:

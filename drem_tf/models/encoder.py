@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from drem_tf.config import Config
-from drem_tf.data import columns as table_columns
 from drem_tf.data.requests import Requests
 from drem_tf.models.statistics import FeatureStatistics, summarised
 
@@ -22,18 +21,9 @@ class Items(NamedTuple):
 
 
 def raw_columns(requests: Requests, config: Config) -> dict[str, np.ndarray]:
-    """[M] values of each input of a model made for `config`, which need not be the requests' own.
-
-    A column that the table lacks, or holds only as text where the model wants numbers, is missing.
-    """
-    rows, numbers, values = requests.table.num_rows, table_columns.numeric(requests.config), {}
-    for name in config.inputs:
-        if name in config.features.categorical:
-            logged = name in requests.table.column_names
-            values[name] = requests.text(name).to_numpy(False) if logged else np.full(rows, "", object)
-        else:
-            values[name] = requests.numbers(name) if name in numbers else np.full(rows, np.nan, np.float32)
-    return values
+    """[M] values of each input of a model made for `config`, which need not be the requests' own."""
+    text = config.features.categorical
+    return {n: requests.text(n).to_numpy(False) if n in text else requests.numbers(n) for n in config.inputs}
 
 
 class Encoder:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.errors import InputError
-from drem_tf.models.backbone import Backbone, Blueprint, Outputs, request_mean
+from drem_tf.models.backbone import Backbone, Blueprint, Outputs
 from drem_tf.models.encoder import Items
 from drem_tf.models.statistics import level_name, levels
 
@@ -34,7 +34,7 @@ class Formula(Backbone):
     def call(self, items: Items, shift: None = None, keep: object = None) -> Outputs:
         logits = ops.masked(items.logits, items.mask)
         terms = tf.where(tf.math.is_nan(logits), np.nan, self.terms(logits))
-        terms = tf.where(tf.math.is_nan(terms), request_mean(terms), terms)
+        terms = tf.where(tf.math.is_nan(terms), ops.request_mean(terms), terms)
         return {"scores": tf.reduce_sum(terms * self.term_weights, -1)}
 
 

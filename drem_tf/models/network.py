@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from drem_tf import ops
-from drem_tf.models.backbone import Backbone, Blueprint, Keep, Outputs, request_mean
+from drem_tf.models.backbone import Backbone, Blueprint, Keep, Outputs
 from drem_tf.models.encoder import Items
 
 # A network sees each task three ways: its logit, that logit less the request's mean, and its rank.
@@ -47,7 +47,7 @@ class Network(Backbone):
         config = self.blueprint.config
         logits = self.blueprint.statistics.standardise(ops.masked(items.logits, items.mask), config.tasks)
         missing = tf.math.is_nan(logits)
-        relative = tf.where(missing, 0.0, logits - request_mean(logits))
+        relative = tf.where(missing, 0.0, logits - ops.request_mean(logits))
         views = tf.concat([logits, relative, 1 - 2 * ops.ranks(logits)], -1)
         tasks = self.embed_tasks(tf.where(tf.concat([missing] * VIEWS, -1), self.missing_tasks, views))
 

@@ -8,7 +8,7 @@ from drem_tf.ops.losses import consistency_loss, pair_loss, squash, task_mean
 from drem_tf.ops.noise import flip_probability, perturb, standard_normal
 from drem_tf.ops.pairs import count_pairs, pair_counts, pair_sums
 from drem_tf.ops.ranking import hit_rate, in_top_k, ndcg, ranks, reciprocal_rank, top_k_overlap
-from drem_tf.ops.scales import from_logits, masked, to_logits
+from drem_tf.ops.scales import from_logits, masked, request_mean, to_logits
 from drem_tf.ops.wins import Wins, hard_wins, robust_wins, soft_wins
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "perturb",
     "ranks",
     "reciprocal_rank",
+    "request_mean",
     "robust_wins",
     "soft_wins",
     "squash",

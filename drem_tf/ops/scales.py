@@ -21,6 +21,13 @@ def masked(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.cast(mask, tf.bool)[..., None], floats(values), math.nan)
 
 
+def request_mean(values: tf.Tensor) -> tf.Tensor:
+    """[B, 1, K] each task's mean over the items that have it; 0 where none has."""
+    missing = tf.math.is_nan(values)
+    total = tf.reduce_sum(tf.where(missing, 0.0, values), 1, keepdims=True)
+    return tf.math.divide_no_nan(total, tf.reduce_sum(tf.where(missing, 0.0, 1.0), 1, keepdims=True))
+
+
 def to_logits(values: tf.Tensor, kind: Kind = "probability") -> tf.Tensor:
     """Values of any shape on the scale where noise adds to them. NaN stays NaN."""
     values = floats(values)

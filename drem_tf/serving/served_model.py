@@ -1,7 +1,10 @@
 """An export, called the way the server calls it: as a graph, by the tensor names of its signatures."""
 
+import glob
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import tensorflow as tf
@@ -23,13 +26,18 @@ class ServedModel:
         self.config = versions.read_config(self.folder)
         self._session = tf.compat.v1.Session(graph=tf.Graph())
         try:
-            with self._session.graph.as_default():
-                loaded = tf.compat.v1.saved_model.load(self._session, ["serve"], self.folder)
+            with self._session.graph.as_default(), _literal(self.folder) as folder:
+                loaded = tf.compat.v1.saved_model.load(self._session, ["serve"], folder)
         except (OSError, ValueError, tf.errors.OpError) as error:
             raise InputError(
                 f"The model in {self.folder} is damaged: {str(error).splitlines()[0]}"
             ) from error
         self.signatures = loaded.signature_def
+
+    @property
+    def refused(self) -> bool:
+        """Whether the gate refused it, which does not keep `drem fit` from exporting a model."""
+        return versions.verdict(self.folder) is False
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         definition = self.signatures[signature]
@@ -63,3 +71,14 @@ class ServedModel:
                 for result, name in zip(results, shapes, strict=True):
                     result[rows[real]] = outputs[name][real]
         return results
+
+
+@contextmanager
+def _literal(folder: str) -> Iterator[str]:
+    """Another path to `folder` if its own has *, ? or [, which TensorFlow would take for wildcards."""
+    if glob.escape(folder) == folder:
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        os.symlink(os.path.abspath(folder), link := os.path.join(scratch, "model"))
+        yield link

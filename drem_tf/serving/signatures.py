@@ -9,8 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
+from drem_tf import ops
 from drem_tf.config import MAX_ITEMS, Config
-from drem_tf.models.backbone import request_mean
 from drem_tf.models.encoder import Items
 from drem_tf.models.ranker import Ranker, input_specs
 
@@ -36,7 +36,7 @@ def explain(ranker: Ranker, inputs: Tensors) -> dict[str, tf.Tensor]:
     """
     items, valid, width = _admit(ranker, inputs)
     logits = tf.where(items.mask[..., None], items.logits, np.nan)
-    level = tf.where(tf.math.is_nan(logits), logits, request_mean(logits))
+    level = tf.where(tf.math.is_nan(logits), logits, ops.request_mean(logits))
     tasks = len(ranker.config.tasks)
 
     def without(task: tf.Tensor) -> tf.Tensor:

@@ -51,12 +51,19 @@ def read_config(folder: Path) -> Config:
     return Config.parse(description["config"], what)
 
 
+def verdict(folder: Path) -> bool | None:
+    """Whether the gate accepted the model; None for one that it has not judged."""
+    if not tf.io.gfile.exists(extra_path(folder, "metrics.json")):
+        return None
+    return read_extra(folder, "metrics.json")["verdict"]["accepted"]
+
+
 def latest(base: Path, accepted: bool = False) -> str | None:
     """The highest complete version in `base`, which the server takes; or the highest that passed the gate."""
     for number in sorted(_numbers(base), reverse=True):
         folder = os.path.join(base, str(number))
         complete = tf.io.gfile.exists(os.path.join(folder, GRAPH))
-        if complete and (not accepted or read_extra(folder, "metrics.json")["verdict"]["accepted"]):
+        if complete and (not accepted or verdict(folder)):
             return folder
     return None
 

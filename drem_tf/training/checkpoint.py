@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from drem_tf.errors import check_version
+from drem_tf.storage import write_whole
 
 FORMAT_VERSION = 1
 _NAME = "checkpoint.npz"
@@ -25,11 +26,8 @@ def save(folder: str, progress: Progress, variables: Sequence[tf.Variable]) -> N
     buffer = io.BytesIO()
     about = json.dumps({"version": FORMAT_VERSION, "history": progress.history})
     np.savez(buffer, *[variable.numpy() for variable in variables], *progress.best, about=about)
-    path = os.path.join(folder, _NAME)
     tf.io.gfile.makedirs(folder)
-    with tf.io.gfile.GFile(f"{path}.partial", "wb") as file:
-        file.write(buffer.getvalue())
-    tf.io.gfile.rename(f"{path}.partial", path, overwrite=True)
+    write_whole(os.path.join(folder, _NAME), buffer.getvalue())
 
 
 def restore(folder: str, variables: Sequence[tf.Variable]) -> Progress | None:

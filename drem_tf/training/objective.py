@@ -25,7 +25,6 @@ class Objective:
     def __init__(self, ranker: Ranker, noise: NoiseModel) -> None:
         self._ranker = ranker
         self.evolving = EvolvingWeights(ranker) if ranker.backbone.evolve else None
-        self._reliability = tf.constant(noise.reliabilities, tf.float32)
         self._rates = tf.constant(noise.rates)
         independent = np.array_equal(noise.correlation, np.eye(len(noise.correlation)))
         self._correlation = None if independent else tf.constant(noise.correlation, tf.float32)
@@ -64,7 +63,6 @@ class Objective:
             mask=batch.items.mask,
             variance=batch.variance,
             task_weights=tf.constant(self._ranker.config.task_weights),
-            reliability=self._reliability,
             correlation=self._correlation,
             rates=self._rates,
         )

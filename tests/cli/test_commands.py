@@ -72,6 +72,9 @@ def test_from_a_csv_file_through_init_and_fit_to_scores(tmp_path):
         (TABLE, CONFIG + '[features]\nnumeric = ["click"]', "'click' is an outcome"),
         (TABLE, CONFIG + '[model]\nmethod = "dream"', "Did you mean 'drem'"),
         (TABLE, CONFIG + "[model]\nmethod_options = { twin_wait = 1 }", "Did you mean 'twin_weight'"),
+        (TABLE, CONFIG + "[model]\nbackbone_options = { units = 64 }", "`units` must be a list"),
+        (TABLE, CONFIG + '[model]\nbackbone = "easq"\nbackbone_options = { heads = 0 }', "`heads` must be"),
+        (TABLE, CONFIG + '[model]\nmethod = "gauss_aug"\nmethod_options = { weight = "1" }', "`weight` must"),
         (TABLE, "version = 2\n" + CONFIG, "format version 2"),
         (TABLE, "[data", "not valid TOML"),
     ],
@@ -82,8 +85,15 @@ def test_a_mistake_gets_status_2_and_one_message(table, config, message, tmp_pat
     assert not list((tmp_path / "out").glob("*"))
 
 
+@pytest.mark.parametrize("out", ["", "logs.parquet", "unknown://bucket/out"])
+def test_an_unusable_output_folder_is_refused_before_reading(out, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    assert main(["fit", *files(tmp_path), "--out", out]) == 2
+    assert len(capfd.readouterr().err.splitlines()) == 1
+
+
 def test_fit_keeps_out_of_a_pipelines_folder(tmp_path, capfd):
-    (tmp_path / "out" / "pipeline").mkdir(parents=True)
+    (tmp_path / "out" / "pipeline" / "ExampleGen").mkdir(parents=True)
     assert main(["fit", *files(tmp_path)]) == 2
     assert "belongs to `drem run`" in capfd.readouterr().err
 

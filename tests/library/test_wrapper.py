@@ -192,3 +192,19 @@ def test_one_replica_and_two_make_the_same_update(python):
             two = step(mirrored, wrapped)
             np.testing.assert_allclose(two, step(tf.distribute.get_strategy(), wrapped), atol=1e-5)
     """)
+
+
+def test_weights_are_not_silently_lost_on_an_unbuilt_scorer(tmp_path):
+    def wrapped():
+        return DremModel(keras.Sequential([keras.layers.Dense(1)]), 0.1)
+
+    pxtrs, path = np.random.default_rng(0).uniform(size=(4, 3, 2)), tmp_path / "model.weights.h5"
+    model, fresh = wrapped(), wrapped()
+    model.compile("adam")
+    model.fit(pxtrs, verbose=0)
+    model.save_weights(path)
+    with pytest.raises(ValueError, match="built"):
+        fresh.load_weights(path)
+    fresh(pxtrs)
+    fresh.load_weights(path)
+    np.testing.assert_array_equal(fresh(pxtrs), model(pxtrs))

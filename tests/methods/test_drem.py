@@ -17,7 +17,6 @@ LISTS = Lists(
     mask=B.mask,
     variance=B.variance,
     task_weights=B.task_weights,
-    reliability=np.float32([0.5, 0.8, 1]),
     item_weights=B.item_weights,
 )
 
@@ -47,16 +46,12 @@ def test_drem_s_runs_no_twin():
     assert seen == [len(B.mask)]
 
 
-@pytest.mark.parametrize("shrink", [False, True])
-def test_drem_plus_trains_both_views_on_soft_labels(shrink):
-    logits = B.logits * np.sqrt(LISTS.reliability) if shrink else B.logits
+def test_drem_plus_trains_both_views_on_soft_labels():
     original, twin = (
-        literal.soft(score(z)["scores"].numpy(), logits, B.variance, *WEIGHTS)
+        literal.soft(score(z)["scores"].numpy(), B.logits, B.variance, *WEIGHTS)
         for z in (B.logits, LISTS._replace(variance=np.minimum(4 * B.variance, B.variance + 0.15)).twin(SEED))
     )
-    np.testing.assert_allclose(
-        loss(DremPlus(twin_weight=2, shrink_margins=shrink)), original + 2 * twin, atol=1e-5
-    )
+    np.testing.assert_allclose(loss(DremPlus(twin_weight=2)), original + 2 * twin, atol=1e-5)
 
 
 def test_drem_plus_stresses_a_task_where_its_action_is_likely():

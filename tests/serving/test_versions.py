@@ -52,7 +52,11 @@ def test_the_incumbent_is_the_last_accepted_version(exported, tmp_path):
 
 @pytest.fixture
 def copy(exported, tmp_path):
-    return Path(shutil.copytree(exported()[1].folder, tmp_path / "model"))
+    return Path(shutil.copytree(exported()[1].folder, tmp_path / "model[1]"))
+
+
+def test_a_model_loads_from_a_path_with_wildcards(copy):
+    assert serving.check(copy) == []
 
 
 def test_a_model_without_its_variables_fails_the_check(copy):

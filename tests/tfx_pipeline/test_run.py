@@ -189,6 +189,8 @@ def test_other_tasks_and_features_redo_everything_and_end_in_a_verdict(first, ag
     outcome = runner.run(tables.write(table, tmp_path), config, first.out)
     assert runs.executed(first.out)[-1] == DATA_STEPS | MODEL_STEPS
     assert outcome.model == str(first.out / "serving/2")
+    assert outcome.results["verdict"]["rival"] == "sum_of_logits"
+    assert "'Länge (s)'" in outcome.results["verdict"]["notes"][0]
 
 
 def test_a_rewritten_file_is_read_again_and_its_mistake_is_the_users(first, again):

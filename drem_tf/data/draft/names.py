@@ -6,7 +6,7 @@ _ID = r"(_?(id|key|uuid))?"
 # Alternatives go from the likeliest down.
 ROLES = {
     "request": (rf"(request|req){_ID}", rf"(query|search|slate|list|page_?view|auction|trace){_ID}|qid|rid",
-                rf"(session|group|impression){_ID}", rf".*(request|query|session){_ID}"),
+                rf"(session|group){_ID}|impression_?id", rf".*(request|query|session){_ID}"),
     "user": (rf"(user|member|customer|viewer|visitor){_ID}|uid",),
     "item": (rf"(item|video|product|doc|candidate|ad|post|photo|movie|track|article|content){_ID}|sku",),
     "shown": (r"((is|was)_)?(shown|show|impressed|impression|exposed|exposure|displayed|served)",),
