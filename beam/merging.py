@@ -6,6 +6,8 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam import runners
+
 
 class MergeFn(beam.CombineFn):
     """Combines values that have `a.merge(b)`, or tuples of such values. Gives None for no input."""
@@ -36,10 +38,11 @@ class Merge(beam.PTransform):
 
     def __init__(self, count: int) -> None:
         super().__init__()
-        self._width = math.isqrt(count)
+        self._count = count
 
     def expand(self, summaries: beam.PCollection) -> beam.PCollection:
-        width = self._width
+        # A lone worker gains nothing from several totals, and would hold them all in memory.
+        width = self._count if runners.in_process(summaries.pipeline) else math.isqrt(self._count)
         return (
             summaries
             | "Spread" >> beam.MapTuple(lambda number, summary: (number // width, summary))
