@@ -17,6 +17,19 @@ from drem_tf.models import FeatureStatistics
 
 _GRADES = 32
 _FILE = "lightgbm.txt"
+_DEFAULTS: dict[str, Any] = {
+    "objective": "lambdarank",
+    "metric": "ndcg",
+    "eval_at": [10],
+    "label_gain": [*range(_GRADES)],
+    "learning_rate": 0.05,
+    "num_leaves": 15,
+    "min_data_in_leaf": 100,
+    "feature_fraction": 0.8,
+    "deterministic": True,
+    "verbose": -1,
+    "balance": 0.5,  # Ours, not LightGBM's.
+}
 
 
 class Boosted:
@@ -37,19 +50,7 @@ class Boosted:
         ]
 
     def train(self, settings: dict[str, Any], seed: int, folder: str) -> None:
-        parameters = {
-            "objective": "lambdarank",
-            "metric": "ndcg",
-            "eval_at": [10],
-            "label_gain": [*range(_GRADES)],
-        }
-        parameters |= {
-            "learning_rate": 0.05,
-            "num_leaves": 15,
-            "min_data_in_leaf": 100,
-            "feature_fraction": 0.8,
-        }
-        parameters |= {"balance": 0.5, "seed": seed, "deterministic": True, "verbose": -1, **settings}
+        parameters = _DEFAULTS | settings | {"seed": seed}
         balance = parameters.pop("balance")
         train, validation = (self._shown(self._logs.split(name)) for name in ("train", "validation"))
         rates = np.maximum(train[1].mean(axis=0), 1e-6)

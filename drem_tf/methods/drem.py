@@ -14,12 +14,12 @@ from drem_tf.options import check_number
 class Drem(Method):
     """`max_flip=0` is the paper's DrEM:F, and `consistency_weight=0` its DrEM:S."""
 
-    trials: ClassVar = (
+    trials: ClassVar = [
         {"max_flip": 0.25},
         {"consistency_weight": 0.6},
         {"consistency_weight": 0.1},
         {"max_flip": 0.45},
-    )
+    ]
 
     max_flip: float = 0.4
     consistency_weight: float = 0.3

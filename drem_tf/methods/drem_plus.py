@@ -22,7 +22,7 @@ class DremPlus(Method):
     """
 
     anchored: ClassVar[bool] = True
-    trials: ClassVar = ({"twin_weight": 3.0}, {"twin_strength": 1.0}, {"focus": 0.1})
+    trials: ClassVar = [{"twin_weight": 3.0}, {"twin_strength": 1.0}, {"focus": 0.1}]
 
     twin_weight: float = 1.5
     twin_strength: float = 2.0

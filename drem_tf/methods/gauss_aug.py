@@ -16,7 +16,7 @@ class GaussAug(Method):
     """Half of the draws are centred a step of length `deviation` up each item's loss gradient."""
 
     needs_network: ClassVar[bool] = True
-    trials: ClassVar = ({"deviation": 0.3}, {"weight": 1.0})
+    trials: ClassVar = [{"deviation": 0.3}, {"weight": 1.0}]
 
     deviation: float = 0.1
     weight: float = 0.5

@@ -15,7 +15,7 @@ class Lspr(Method):
     """One `deviation` for all logits, whatever their measured noise, and `dropout` on the categories."""
 
     needs_network: ClassVar[bool] = True
-    trials: ClassVar = ({"weight": 0.6}, {"deviation": 1.0}, {"weight": 0.1}, {"deviation": 0.1})
+    trials: ClassVar = [{"weight": 0.6}, {"deviation": 1.0}, {"weight": 0.1}, {"deviation": 0.1}]
 
     weight: float = 0.3
     deviation: float = 0.5

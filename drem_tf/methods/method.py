@@ -53,7 +53,7 @@ class Method(abc.ABC):
     needs_network: ClassVar[bool] = False
 
     # Other options that are worth a try, in order. `drem compare` spends its tuning budget on them.
-    trials: ClassVar[tuple[dict[str, float], ...]] = ()
+    trials: ClassVar[list[dict[str, float]]] = []
 
     def heads(self, tasks: int) -> dict[str, int]:
         """The name and width of each output that the network must give beside the scores."""

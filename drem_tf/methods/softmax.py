@@ -17,7 +17,7 @@ _COLDEST = 0.02
 class Ssm(Method):
     """Sampled softmax (Wu et al. 2024)."""
 
-    trials: ClassVar = ({"temperature": 0.5}, {"temperature": 0.1}, {"temperature": 0.05})
+    trials: ClassVar = [{"temperature": 0.5}, {"temperature": 0.1}, {"temperature": 0.05}]
 
     temperature: float = 0.2
 

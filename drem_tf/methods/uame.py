@@ -18,7 +18,7 @@ class Uame(Method):
     """`max_flip` and `consistency_weight` add the two halves of DrEM."""
 
     needs_network: ClassVar[bool] = True
-    trials: ClassVar = ({"regulariser_weight": 0.1}, {"conflict_weight": 0.01}, {"conflict_weight": 0.3})
+    trials: ClassVar = [{"regulariser_weight": 0.1}, {"conflict_weight": 0.01}, {"conflict_weight": 0.3}]
 
     regulariser_weight: float = 0.02
     conflict_weight: float = 0.1

@@ -30,7 +30,7 @@ class RankDist(Uame):
 class EbRank(Uame):
     """Serves an upper confidence bound, `optimism` standard deviations above the mean."""
 
-    trials: ClassVar = ({"optimism": 0.1}, {"optimism": 1.0})
+    trials: ClassVar = [{"optimism": 0.1}, {"optimism": 1.0}]
 
     adaptive: bool = False
     optimism: float = 0.5
