@@ -1,10 +1,10 @@
 """Big simulated tables for the benchmarks of files, and calls measured in a process of their own."""
 
 import multiprocessing
-import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -55,4 +55,5 @@ def score_file(model: str, data: str, out: str) -> None:
 
 def _peak_of(function: Callable[..., object], *args: object) -> float:
     function(*args)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # Not getrusage, whose peak is inherited from the parent process.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e6

@@ -8,7 +8,7 @@ import numpy as np
 
 from drem_tf.config import Config
 from drem_tf.data.census import Census
-from drem_tf.evaluation import details, gate, names
+from drem_tf.evaluation import details, gate, names, upstream
 from drem_tf.evaluation.measurements import Measurements
 from drem_tf.evaluation.measuring import feedback_cutoff
 from drem_tf.noise import NoiseModel
@@ -28,7 +28,8 @@ def results(
     earlier: NoiseModel | None = None,
 ) -> dict[str, Any]:
     """The content of metrics.json, from which the report is drawn. `earlier` is the incumbent's noise."""
-    verdict = gate.judge(measurements, config, faults, earlier)
+    stopped = upstream.stopped_working(noise, earlier, config) if earlier else []
+    verdict = gate.judge(measurements, config, list(dict.fromkeys([*faults, *stopped])), earlier)
     return {
         "version": FORMAT_VERSION,
         "verdict": {"accepted": verdict.accepted, **_plain(dataclasses.asdict(verdict))},

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from drem_tf.config import Config
 from drem_tf.evaluation import names
 from drem_tf.evaluation.measurements import Measurements
 from drem_tf.evaluation.user_values import UserValues
@@ -53,6 +54,19 @@ def inspect(measurements: Measurements, earlier: NoiseModel | None) -> tuple[lis
         else:
             doubts.append(f"The prediction {name!r} {problem}.")
     return reasons, doubts
+
+
+def stopped_working(noise: NoiseModel, earlier: NoiseModel, config: Config) -> list[str]:
+    """More reasons, from the training requests. Being more, they can show what the test requests cannot."""
+    return [
+        f"On the training requests the prediction {name!r} does not beat chance, as it did when the last "
+        "accepted model was trained. Check the upstream model, or set the task's weight to 0."
+        for name, task in noise.tasks.items()
+        if config.tasks[name].weight
+        and task.beats_chance is False
+        and name in earlier.tasks
+        and earlier.tasks[name].beats_chance
+    ]
 
 
 def _at_chance(gauc: UserValues, error_rate: float) -> bool:

@@ -57,3 +57,14 @@ def test_on_real_logs_the_default_keeps_the_order_and_beats_base_under_noise(kua
         drem_tf.load_requests(data, config), scorers, noise, strengths=(), for_report=False
     )
     assert whole.values(names.gauc_at(0), "model").mean >= 0.79
+
+
+def test_an_upstream_that_broke_is_refused_although_few_requests_test_it(tmp_path):
+    logs = drem_tf.simulate(4000, 8, tasks=2, shown=None, exposure="random", features=False)
+    frame = logs.table.to_pandas()
+    frame["split"] = np.where(frame.index < 80, "test", "train")
+    config = logs.config.replace(data={"split": "split"}).choosing("sum")
+    assert drem_tf.fit(frame, config, tmp_path).accepted
+    frame["pctr"] = np.random.default_rng(0).permutation(frame["pctr"])
+    (reason,) = drem_tf.fit(frame, config, tmp_path).results["verdict"]["reasons"]
+    assert "'pctr' does not beat chance" in reason

@@ -15,6 +15,7 @@ from beam.noise import WriteNoiseStatistics, read_statistics
 from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.data.requests import Requests
+from drem_tf.evaluation.upstream import stopped_working
 from drem_tf.noise import NoiseModel, NoiseStatistics, estimate
 from drem_tf.noise.statistics import layout
 from tfx_pipeline import artifacts, lineage
@@ -56,7 +57,8 @@ def NoiseGen(
     model, days, faults = estimate(own, settings), {}, []
     if window:
         today, rival = datetime.date.fromordinal(examples.span), lineage.locate(incumbent)
-        faults = _broken_today(model, rival, settings)
+        if rival:  # The gate sees only the merged noise, in which one bad day can hide.
+            faults = stopped_working(model, NoiseModel.from_dict(serving.read_extra(rival, NOISE)), settings)
         if days := earlier_days(rival, today, window, settings):
             log.info("Merging the noise statistics of %s", ", ".join(days))
             merged = functools.reduce(NoiseStatistics.merge, map(read_statistics, days.values()), own)
@@ -82,17 +84,3 @@ def earlier_days(incumbent: str | None, today: datetime.date, window: int, confi
         for day, path in lineage.Lineage.of(incumbent).days.items()
         if 0 < (today - datetime.date.fromisoformat(day)).days < window and tf.io.gfile.exists(path)
     }
-
-
-def _broken_today(today: NoiseModel, incumbent: str | None, config: Config) -> list[str]:
-    """Faults for the gate. It sees only the test split and the merged noise, where one bad day can hide."""
-    earlier = NoiseModel.from_dict(serving.read_extra(incumbent, NOISE)).tasks if incumbent else {}
-    return [
-        f"On this day's training requests the prediction {name!r} does not beat chance, as it did when the "
-        "last accepted model was trained. Check the upstream model, or set the task's weight to 0."
-        for name, task in today.tasks.items()
-        if config.tasks[name].weight
-        and task.beats_chance is False
-        and name in earlier
-        and earlier[name].beats_chance
-    ]
