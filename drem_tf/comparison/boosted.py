@@ -26,6 +26,7 @@ _DEFAULTS: dict[str, Any] = {
     "num_leaves": 15,
     "min_data_in_leaf": 100,
     "feature_fraction": 0.8,
+    "cat_smooth": 1000,  # Item ids have few rows each.
     "deterministic": True,
     "verbose": -1,
     "balance": 0.5,  # Ours, not LightGBM's.
@@ -43,8 +44,8 @@ class Boosted:
         self._config, self._logs, self._statistics = config, logs, statistics
         self.trials: list[dict[str, Any]] = [
             {},
+            {"cat_smooth": 10},
             {"balance": 1.0},
-            {"num_leaves": 7},
             {"balance": 0.0},
             {"num_leaves": 63},
         ]
@@ -61,7 +62,11 @@ class Boosted:
 
         def dataset(features: np.ndarray, labels: np.ndarray, sizes: np.ndarray) -> lightgbm.Dataset:
             grades = np.clip(np.ceil(labels @ worth / unit), 0, _GRADES - 1)
-            return lightgbm.Dataset(features, grades, group=sizes, categorical_feature=categorical)
+            # NDCG scales every request to 1, which would undo the balance between requests.
+            weights = np.repeat(np.maximum(np.maximum.reduceat(grades, np.cumsum(sizes) - sizes), 1), sizes)
+            return lightgbm.Dataset(
+                features, grades, weight=weights, group=sizes, categorical_feature=categorical
+            )
 
         stop = lightgbm.early_stopping(30, verbose=False)
         booster = lightgbm.train(parameters, dataset(*train), 500, [dataset(*validation)], callbacks=[stop])
