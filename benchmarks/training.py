@@ -1,6 +1,7 @@
 """Requests per second in training `drem`, beside the same backbone with the paper's formulas written out.
 
 The peer pads every request to the longest and runs in a plain `fit` under XLA, with as many steps an epoch.
+Rates are those of the epochs after the first.
 python -m benchmarks.training [--kuairand TABLE CONFIG]
 """
 
@@ -11,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.timing import print_table, race
+from benchmarks.timing import print_table
 from drem_tf import ops
 from drem_tf.config import Config
 from drem_tf.data.logs import load
@@ -51,16 +52,18 @@ class Literal(keras.Model):
 def contest(requests: Requests, backbone: str) -> list[str]:
     # EMER's own additions are off, as the peer has none.
     options = {"evolve": False, "posterior_weight": 0} if backbone == "emer" else {}
+    epochs = 2 if backbone == "emer" else 4
     model = {"backbone": backbone, "method": "drem", "backbone_options": options}
-    config = requests.config.replace(model=model, training={"epochs": 1})
+    config = requests.config.replace(model=model, training={"epochs": epochs, "patience": epochs})
     requests = requests.take(np.flatnonzero(requests.sizes > 1))
     statistics = FeatureStatistics.of([requests], config)
     noise = NoiseModel.given(dict.fromkeys(config.tasks, VARIANCE))
 
     start = time.perf_counter()
     trainer = Trainer(config, statistics, noise, [requests], [requests.take(np.arange(1))])
-    trainer.fit(0)
-    our_start, start = time.perf_counter() - start, time.perf_counter()
+    ours = [epoch["seconds"] for epoch in trainer.fit(0)[1]]
+    ours[0] = time.perf_counter() - start - sum(ours[1:])
+    ends = [time.perf_counter()]
 
     ranker, slots = Ranker(config, statistics), np.arange(requests.sizes.max())
     mask = slots < requests.sizes[:, None]
@@ -70,12 +73,17 @@ def contest(requests: Requests, backbone: str) -> list[str]:
     data = tf.data.Dataset.from_tensor_slices((tuple(items),)).batch(batch, drop_remainder=True).cache()
     peer = Literal(ranker)
     peer.compile("adam", jit_compile=True)
-    peer.fit(data, verbose=0)
-    their_start = time.perf_counter() - start
+    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
+    peer.fit(data, epochs=epochs, callbacks=[clock], verbose=0)
+    theirs = np.diff(ends)
 
-    seconds = race({"ours": lambda: trainer.fit(0), "peer": lambda: peer.fit(data, verbose=0)}, rounds=2)
-    rates = [f"{len(requests) / s:,.0f}" for s in seconds.values()]
-    return [*rates, f"{seconds['peer'] / seconds['ours']:.1f}x", f"{our_start:.0f} / {their_start:.0f}"]
+    our_rate, their_rate = (len(requests) / np.median(seconds[1:]) for seconds in (ours, theirs))
+    return [
+        f"{our_rate:,.0f}",
+        f"{their_rate:,.0f}",
+        f"{our_rate / their_rate:.1f}x",
+        f"{ours[0]:.0f} / {theirs[0]:.0f}",
+    ]
 
 
 def main() -> None:
@@ -83,7 +91,7 @@ def main() -> None:
     parser.add_argument("--kuairand", nargs=2, metavar=("TABLE", "CONFIG"))
     parser.add_argument("--backbones", nargs="+", default=["mlp", "emer"])
     args = parser.parse_args()
-    long = simulate(240, 500).requests
+    long = simulate(160, 500).requests
     tables = {"500 items": long.with_logits(long.logits.round(2))}
     if args.kuairand:
         whole = load(args.kuairand[0], Config.load(args.kuairand[1]))

@@ -25,6 +25,7 @@ CONFIG = Config.parse(
 class CentredSum:
     """Stands in for an export. Like one, it scores an item against the rest of its request."""
 
+    folder, refused = "model", False
     config = CONFIG
 
     def __init__(self, folder):
