@@ -99,7 +99,9 @@ class DremModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "DremModel":
-        return cls(**{key: keras.saving.deserialize_keras_object(value) for key, value in config.items()})
+        model = cls(**{key: keras.saving.deserialize_keras_object(value) for key, value in config.items()})
+        model.built = True  # Keras restores the optimizer's state only for a built model.
+        return model
 
     def _step(self, data: Any, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """This replica's share of the loss, and the logs."""

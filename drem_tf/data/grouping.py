@@ -49,7 +49,7 @@ def group(table: pa.Table, config: Config) -> Requests:
     codes = encoded.indices.to_numpy()
     sizes = np.bincount(codes, minlength=len(encoded.dictionary))
     if sizes.max(initial=0) > MAX_ITEMS:
-        raise _too_long(encoded.dictionary[int(sizes.argmax())], sizes.max(), config)
+        raise _too_long(encoded.dictionary[int(sizes.argmax())], int(sizes.max()), config)
     by_key = np.argsort(hash_text(encoded.dictionary))
     places = np.empty(len(sizes), np.uint64)
     places[by_key] = np.arange(len(sizes))

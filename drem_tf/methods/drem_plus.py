@@ -55,6 +55,6 @@ class DremPlus(Method):
 
 def _likelihood(lists: Lists) -> tf.Tensor:
     """[B, K] a request's mean prediction over the task's usual one; 1 where either is unknown."""
-    means = ops.request_mean(tf.sigmoid(lists.real_logits))[:, 0]
+    means = ops.request_mean(ops.from_logits(lists.real_logits))[:, 0]
     rates = 0.0 if lists.rates is None else lists.rates
     return tf.where(means * rates > 0, means / rates, 1.0)

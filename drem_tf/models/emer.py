@@ -72,7 +72,11 @@ class Emer(Network):
             return items.logits
         log_time = items.logits[..., self.watch_time, None]
         log_time = tf.where(tf.math.is_nan(log_time), ops.request_mean(log_time), log_time)
-        return tf.where(self.per_time, tf.math.log_sigmoid(items.logits) - log_time, items.logits)
+        return tf.where(
+            self.per_time & ~tf.math.is_nan(items.logits),
+            tf.math.log_sigmoid(items.logits) - log_time,
+            items.logits,
+        )
 
     def own_loss(self, outputs: Outputs, labels: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:
         """Shown items with several positive feedbacks rank above those with one, and those above the rest."""

@@ -48,7 +48,7 @@ class Design:
         explained = _inverse(covariance[np.ix_(others, others)]) @ covariance[others, own]
         if spreads[own] - explained @ covariance[others, own] < _DUPLICATE * spreads[own]:
             others, explained = [], explained[:0]
-        self._tasks = [own, *others]
+        self._tasks = np.array([own, *others])
         self._contrast = np.concatenate([[1], -explained]).astype(np.float32)
         self.unexplained = float(spreads[own] - explained @ covariance[others, own])
         self.other_spreads = spreads[others]

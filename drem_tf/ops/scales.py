@@ -37,11 +37,11 @@ def to_logits(values: tf.Tensor, kind: Kind = "probability") -> tf.Tensor:
 
 
 def from_logits(logits: tf.Tensor, kind: Kind = "probability") -> tf.Tensor:
-    """The inverse of `to_logits`."""
+    """The inverse of `to_logits`. NaN stays NaN."""
     logits = floats(logits)
-    if kind == "probability":
-        return tf.sigmoid(logits)
-    return tf.exp(logits) if kind == "amount" else logits
+    inverse = {"probability": tf.sigmoid, "amount": tf.exp, "logit": tf.identity}[kind]
+    # Under some releases of XLA, the sigmoid of NaN is a number.
+    return tf.where(present(logits), inverse(logits), math.nan)
 
 
 def _floor(values: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """The one export."""
 
 import json
+import keyword
 import os
 import re
 from collections.abc import Callable
@@ -22,7 +23,7 @@ def export(ranker: Ranker, folder: str | os.PathLike[str], noise: NoiseModel) ->
     folder, config = os.fspath(folder), ranker.config
     specs = input_specs(config)
     # TensorFlow rewrites any other input name, so such a column has an alias until the file is written.
-    aliases = {n: n if re.fullmatch("[a-z][a-z0-9_]*", n) else f"drem_input_{i}" for i, n in enumerate(specs)}
+    aliases = {n: n if _is_plain(n) else f"drem_input_{i}" for i, n in enumerate(specs)}
 
     def dense(signature: Callable[[Ranker, signatures.Tensors], signatures.Tensors]) -> Callable:
         def by_column(*tensors: tf.Tensor) -> signatures.Tensors:
@@ -64,6 +65,10 @@ def export(ranker: Ranker, folder: str | os.PathLike[str], noise: NoiseModel) ->
 def read_graph(folder: str) -> saved_model_pb2.SavedModel:
     with tf.io.gfile.GFile(os.path.join(folder, versions.GRAPH), "rb") as file:
         return saved_model_pb2.SavedModel.FromString(file.read())
+
+
+def _is_plain(name: str) -> bool:
+    return bool(re.fullmatch("[a-z][a-z0-9_]*", name)) and not keyword.iskeyword(name)
 
 
 def _restore_names(folder: str, names: dict[str, str]) -> None:

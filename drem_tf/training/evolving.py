@@ -17,7 +17,7 @@ class EvolvingWeights:
 
     def __call__(self, items: Items) -> tf.Tensor:
         """[B, K] DCG of a recent copy of the model over DCG of the model, with the pxtr as the gain."""
-        gains = ops.masked(tf.sigmoid(items.logits), items.mask)
+        gains = ops.masked(ops.from_logits(items.logits), items.mask)
         before, now = (
             ops.ndcg(backbone(items)["scores"], gains, _TOP) for backbone in (self._before, self._now)
         )

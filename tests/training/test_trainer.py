@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from drem_tf import training
 from drem_tf.errors import InputError
 from drem_tf.models import FeatureStatistics
+from drem_tf.noise import measure_noise
 from drem_tf.training import checkpoint
-from tests.rankers import configured, logs, noise_for
+from drem_tf.training.objective import Objective
+from tests.rankers import configured, first_batch, logs, noise_for, ranker_for
 
 TRAIN, VALIDATION = logs(60), logs(20, first_request=60)
 
@@ -75,3 +78,20 @@ def test_a_formula_needs_no_training():
 def test_requests_of_one_item_are_refused():
     with pytest.raises(InputError, match=r"no pairs. Check data.request"):
         train(chunks=(logs(10, 1),))
+
+
+@pytest.mark.parametrize("backbone", ["mlp", pytest.param("emer", marks=pytest.mark.slow)])
+def test_the_compiled_objective_equals_the_eager_one_on_padding(backbone):
+    noise = measure_noise([TRAIN], TRAIN.config)
+    assert noise.rates.all()
+    ranker = ranker_for(TRAIN, backbone)
+    objective, batch = Objective(ranker, noise), first_batch(ranker, TRAIN)[1]
+
+    def loss(batch):
+        return objective.loss(batch._replace(prepared=objective.prepare(batch)), tf.constant([0, 1]))
+
+    if objective.evolving:
+        objective.evolving.refresh()
+    np.testing.assert_allclose(
+        tf.function(loss, jit_compile=True, autograph=False)(batch), loss(batch), rtol=1e-4
+    )
