@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from drem_tf import ops
@@ -32,3 +33,12 @@ def test_flip_probability_is_the_rate_at_which_twins_reverse_a_pair():
     flips = ops.flip_probability(logits, variance)[0, :, :, 0]
     rate = np.mean(twins[:, 0] < twins[:, 1])
     np.testing.assert_allclose(flips, [[0.5, rate], [rate, 0.5]], atol=0.005)
+
+
+@pytest.mark.parametrize("convert", [ops.to_logits, ops.from_logits])
+@pytest.mark.parametrize("kind", ["probability", "amount", "logit"])
+def test_padding_stays_nan_through_a_change_of_scale_under_xla(convert, kind):
+    random = np.random.default_rng(0)
+    values, mask = random.random((128, 16, 7), np.float32), random.random((128, 16)) < 0.7
+    missing = tf.function(lambda v, m: tf.math.is_nan(convert(ops.masked(v, m), kind)), jit_compile=True)
+    np.testing.assert_array_equal(missing(values, mask), np.repeat(~mask[..., None], 7, -1))
