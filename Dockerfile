@@ -1,5 +1,5 @@
 # One image for the steps of a compiled pipeline and for Beam's workers:
-#   docker build --tag REGISTRY/drem_tf:0.1.0 .
+#   docker build --tag REGISTRY/drem_tf:TAG .
 # Python and Beam must be the versions that submit the job: those of requirements/tfx-1.21.lock.
 FROM python:3.13-trixie
 

@@ -43,13 +43,15 @@ class SplitSummary:
     """
 
     marked: np.ndarray  # [3] requests by their mark; all are "train" when there is no split column.
-    sample: np.ndarray  # [S, 2] the time and draw of the training requests with the lowest draws.
+    sample: np.ndarray  # [S, 3] the time, draw and ticket of the training requests with the lowest tickets.
 
     @classmethod
     def of(cls, requests: Requests) -> "SplitSummary":
         several = requests.sizes > 1
         marked = _request_marks(requests)[several]
-        places = np.stack(_places(requests), axis=1)[several]
+        # The cut-offs are quantiles of the draw too, so the draw must not choose the sample.
+        tickets = uniform(mix(requests.keys, 0x71C4E7))
+        places = np.stack([*_places(requests), tickets], axis=1)[several]
         return cls(np.bincount(marked, minlength=3), _lowest(places[marked == 0]))
 
     def merge(self, other: "SplitSummary") -> "SplitSummary":
@@ -65,7 +67,7 @@ class SplitSummary:
                 f"request(s) of two items or more{marked}, and needs at least {len(lacking) + 1}. "
                 f"Rows with the same {config.data.request!r} form a request."
             )
-        ordered = self.sample[np.lexsort(self.sample.T[::-1])]
+        ordered = self.sample[np.lexsort(self.sample.T[1::-1]), :2]
         steps = np.arange(len(lacking), 0, -1)
         # Fixed shares of the hash keep a request in its split as the table grows.
         cuts = [(0.0, 1 - HELD_OUT * float(step)) for step in steps]
@@ -121,4 +123,4 @@ def _places(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _lowest(places: np.ndarray) -> np.ndarray:
-    return places[np.argsort(places[:, 1])[:_SAMPLE]]
+    return places[np.argsort(places[:, 2])[:_SAMPLE]]

@@ -96,6 +96,14 @@ def test_splits_by_hash_hold_whole_requests_and_last_as_the_table_grows():
     assert small == [[id for id in ids if id < 100] for ids in large]
 
 
+@pytest.mark.parametrize("days", [None, 1, 3])
+def test_the_shares_hold_for_many_more_requests_than_are_sampled(days):
+    frame = table(200_000, items=2).assign(t=lambda rows: rows.r % (days or 1))
+    with Logs(frame, CONFIG.replace(data={"time": days and "t"})) as logs:
+        shares = [sum(map(len, logs.split(name))) / 200_000 for name in splits.SPLITS]
+    assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.005)
+
+
 def test_splits_by_time_follow_each_requests_first_time():
     frame = table(100)
     frame["t"] = frame.r + 1000 * frame.duplicated("r") * frame.p
