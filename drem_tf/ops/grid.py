@@ -11,8 +11,15 @@ from drem_tf.ops.scales import floats, present
 # Tensors [..., N] that broadcast with each other, by name. A value may also be a list of them.
 Items = dict[str, Any]
 
+Sums = tuple[tf.Tensor, tf.Tensor]
+
 # The most cells of the grid that one tensor holds, so that memory does not grow with N squared.
-TILE_CELLS = 2**21
+TILE_CELLS = 2**18
+# XLA adds up a longer axis with a kernel that does not vectorise.
+_TILE_ROWS = 32
+# Floats in the widest vector. What is left of a row after its whole vectors is computed one by one.
+_LANES = 16
+_NO_LIMIT = 2**31 - 1
 
 
 def by_task(values: tf.Tensor) -> tf.Tensor:
@@ -20,61 +27,57 @@ def by_task(values: tf.Tensor) -> tf.Tensor:
     return tf.transpose(floats(values), [0, 2, 1])
 
 
-def row_sums(
-    terms: Callable[[Items, Items], list[tf.Tensor]], count: int, items: Items, fold: int = 8
-) -> list[tf.Tensor]:
-    """The sums over j, each [..., N], of the `count` tensors `terms(i, j)`. No gradient passes.
+def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8) -> Sums:
+    """The sums over j, each [..., N], of the two tensors `terms(i, j)`. No gradient passes.
 
-    `i` and `j` are `items`, shaped to broadcast into a grid. `j` is padded with NaN, where terms must be 0.
+    `i` and `j` are `items`, shaped to broadcast into a grid. Both are padded with NaN, where terms must be 0.
 
-    XLA writes a tensor to memory before it reduces it, which costs more than most terms do. So `fold` strips
-    of the grid are first added in one fused loop, at the price of tracing `terms` that many times.
+    XLA's loops on a CPU have one output each, and write it to memory. So the two terms travel as one complex
+    number, which computes what they share once, and `fold` strips of the grid are added in one loop, at the
+    price of tracing `terms` that many times.
     """
     items = tf.nest.map_structure(tf.stop_gradient, items)
-    zeros: tf.Tensor = sum(tf.zeros_like(x) for x in tf.nest.flatten(items))
-    *outer, slots = _shape(zeros)
-    if not compiling():
-        fold = 1
-    elif isinstance(slots, int):
-        fold = _at_least_one(min(fold, slots))
-    rows = _at_least_one(TILE_CELLS // _at_least_one(math.prod(outer) * slots))
-    tiles = _at_least_one(-(-slots // (rows * fold)))
+    *outer, slots = _shape(sum(tf.zeros_like(x) for x in tf.nest.flatten(items)))
+    fold, most_rows, lanes = (fold, _TILE_ROWS, _LANES) if compiling() else (1, _NO_LIMIT, 1)
+    fold = _clip(slots, fold) if isinstance(slots, int) else fold
+    width = slots + -slots % _clip(slots, lanes)
+    rows = _clip(TILE_CELLS // _clip(math.prod(outer) * width), most_rows)
+    tiles = _clip(-(-slots // (rows * fold)))
     rows = -(-slots // (tiles * fold))
 
-    def cut(x: tf.Tensor) -> tf.Tensor:
-        padding = [[0, 0]] * (x.shape.rank - 1) + [[0, tiles * fold * rows - slots]]
-        x = tf.pad(x, padding, constant_values=math.nan)
-        return tf.reshape(x, [*_shape(x)[:-1], tiles * fold, rows, 1])
+    def padded(x: tf.Tensor, size: Any) -> tf.Tensor:
+        return tf.pad(x, [[0, 0]] * (x.shape.rank - 1) + [[0, size - slots]], constant_values=math.nan)
 
-    i = tf.nest.map_structure(lambda x: x[..., None, :], items)
+    def cut(x: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(padded(x, tiles * fold * rows), [*_shape(x)[:-1], tiles * fold, rows, 1])
+
+    i = tf.nest.map_structure(lambda x: padded(x, width)[..., None, :], items)
     strips = tf.nest.map_structure(cut, items)
 
     def strip(index: tf.Tensor) -> Items:
         return tf.nest.map_structure(lambda x: x[..., index, :, :], strips)
 
-    def add_tile(tile: tf.Tensor, sums: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        grids = zip(*[terms(i, strip(tile * fold + part)) for part in range(fold)], strict=True)
-        sums = [total + tf.reduce_sum(tf.add_n(parts), -2) for total, parts in zip(sums, grids, strict=True)]
-        return tile + 1, [tf.ensure_shape(total, zeros.shape) for total in sums]
+    def add_tile(tile: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        parts = zip(*[terms(i, strip(tile * fold + part)) for part in range(fold)], strict=True)
+        return tile + 1, tf.ensure_shape(sums + tf.complex(*map(tf.add_n, parts)), sums.shape)
 
     # This adds 0, but XLA cannot tell, and so keeps even a loop of one tile. Without the loop it would fuse
     # the transposes that made `items` into the grid, whose strided reads then do not vectorise.
     end = tiles + tf.cast(tf.reduce_any(tf.nest.flatten(items)[0] > math.inf), tf.int32)
-    _, sums = tf.while_loop(lambda tile, _: tile < end, add_tile, (0, [zeros] * count), parallel_iterations=1)
-    return [tf.stop_gradient(total) for total in sums]
+    start = 0, tf.zeros([*outer, rows, width], tf.complex64)
+    _, sums = tf.while_loop(lambda tile, _: tile < end, add_tile, start, parallel_iterations=1)
+    sums = tf.stop_gradient(sums)[..., :slots]
+    return tf.reduce_sum(tf.math.real(sums), -2), tf.reduce_sum(tf.math.imag(sums), -2)
 
 
-def standings(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def standings(values: tf.Tensor) -> Sums:
     """For each of `values` [..., N], how many of its list are above it, and how many equal it (itself too).
 
     NaN is above nothing and equal to nothing.
     """
     if compiling():
         # XLA sorts slowly, and then searches by comparing every pair anyway.
-        above, tied = row_sums(
-            lambda i, j: [floats(j["x"] > i["x"]), floats(j["x"] == i["x"])], 2, {"x": values}
-        )
-        return above, tied
+        return row_sums(lambda i, j: (floats(j["x"] > i["x"]), floats(j["x"] == i["x"])), {"x": values})
     # All lists as one flat array, each sorted, in which equal values form runs. NaN sorts last.
     shape = _shape(values)
     slots, known = shape[-1], present(values)
@@ -100,5 +103,6 @@ def _shape(x: tf.Tensor) -> list[Any]:
     return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
 
 
-def _at_least_one(size: Any) -> Any:
-    return max(size, 1) if isinstance(size, int) else tf.maximum(size, 1)
+def _clip(size: Any, most: int = _NO_LIMIT) -> Any:
+    """`size`, from 1 to `most`."""
+    return min(max(size, 1), most) if isinstance(size, int) else tf.clip_by_value(size, 1, most)

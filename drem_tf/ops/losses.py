@@ -4,15 +4,18 @@ Each returns [B]: a task's mean over its pairs (0 if it has none), then the weig
 `task_weights` is [K] or [B, K]. With `item_weights` [B, N], a pair weighs the product of its items' weights.
 """
 
-import math
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
-from drem_tf.ops.grid import Items, row_sums
+from drem_tf.ops.grid import Items, Sums, row_sums
 from drem_tf.ops.pairs import weighed, weight_items
 from drem_tf.ops.scales import floats, present
 from drem_tf.ops.wins import Wins
+
+# log(2 / (1 + t)) for t from 0 to 1, to float32's precision. XLA's logarithm takes a third of the loss's time.
+_LOG_SERIES = np.polyfit(_t := (1 + np.cos(np.linspace(0, np.pi, 99))) / 2, np.log(2 / (1 + _t)), 8).tolist()
 
 
 def squash(scores: tf.Tensor) -> tf.Tensor:
@@ -36,7 +39,9 @@ def pair_loss(
     logits = floats(logits)
     shares = _shares(wins.pairs, task_weights)
     scores = _centred(scores, logits)
-    smooth = _logistic(scores, None, shares, item_weights, [logits], lambda d: tf.abs(d) > 0)
+    smooth = _logistic(
+        scores, None, shares, item_weights, [logits], lambda a, b: (a[0] > b[0]) | (a[0] < b[0])
+    )
     return smooth - tf.reduce_sum(scores * tf.reduce_sum(wins.wins * shares[:, None], -1), -1)
 
 
@@ -57,7 +62,14 @@ def consistency_loss(
     views = [floats(logits), floats(twin_logits)]
     shares = _shares(pairs, task_weights)
     twin_scores = _centred(twin_scores, views[0])
-    return _logistic(twin_scores, floats(scores), shares, item_weights, views, lambda d, twin: d * twin > 0)
+    return _logistic(
+        twin_scores,
+        floats(scores),
+        shares,
+        item_weights,
+        views,
+        lambda a, b: (a[0] - b[0]) * (a[1] - b[1]) > 0,
+    )
 
 
 def _shares(pairs: tf.Tensor, task_weights: tf.Tensor | None) -> tf.Tensor:
@@ -80,35 +92,33 @@ def _logistic(
     shares: tf.Tensor,
     item_weights: tf.Tensor | None,
     views: list[tf.Tensor],
-    counts: Callable[..., tf.Tensor],
+    counts: Callable[[tuple, tuple], tf.Tensor],
 ) -> tf.Tensor:
     """[B] the sum over i < j of n_ij (log(2 cosh(D / 2)) - t_ij D / 2).
 
-    n_ij adds up the `shares` of the tasks whose margins in `views` make the pair count; t_ij is the order of
+    n_ij adds up the `shares` of the tasks for which the two items' values in `views` make a pair; t_ij is the order of
     `teacher`, or 0.
     """
     items = {"z": list(zip(*[tf.unstack(view, axis=-1) for view in views], strict=True))}
     items |= weight_items(item_weights, rank=2) | ({} if teacher is None else {"teacher": teacher})
     task_shares = tf.unstack(shares[:, None, None], axis=-1)
 
-    # Folding these long terms takes time to compile, which short lists do not repay.
-    fold = 4 if (scores.shape[-1] or math.inf) > 32 else 1
-
-    def terms(i: Items, j: Items) -> list[tf.Tensor]:
+    def terms(i: Items, j: Items) -> Sums:
         tasks = zip(i["z"], j["z"], task_shares, strict=True)
-        n = tf.add_n([tf.where(counts(*map(tf.subtract, a, b)), share, 0.0) for a, b, share in tasks])
+        n = tf.add_n([tf.where(counts(a, b), share, 0.0) for a, b, share in tasks])
         half = i["half"] - j["half"]
         slope = tf.tanh(half)
         # log(2 cosh(x)), from the tanh that the gradient needs anyway, and with no overflow.
-        value = tf.abs(half) + math.log(2) - tf.math.log(1 + tf.abs(slope))
+        value = tf.abs(half) + tf.math.polyval(_LOG_SERIES, tf.abs(slope))
         if teacher is not None:
             order = floats(i["teacher"] > j["teacher"]) - floats(i["teacher"] < j["teacher"])
             value, slope = value - order * half, slope - order
-        return [tf.where(n == 0, 0.0, weighed(n * term, i, j)) for term in (value, slope)]
+        value, slope = (tf.where(n == 0, 0.0, weighed(n * term, i, j)) for term in (value, slope))
+        return value, slope
 
     @tf.custom_gradient
     def loss(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        value, slope = row_sums(terms, 2, {"half": scores / 2, **items}, fold)
+        value, slope = row_sums(terms, {"half": scores / 2, **items}, fold=4)
         return tf.reduce_sum(value, -1) / 2, lambda upstream: upstream[:, None] * slope / 2
 
     return loss(scores)

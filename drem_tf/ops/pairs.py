@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from drem_tf.ops.grid import Items, by_task, row_sums, standings
+from drem_tf.ops.grid import Items, Sums, by_task, row_sums, standings
 from drem_tf.ops.scales import floats, present
 
 
@@ -26,12 +26,7 @@ def count_pairs(logits: tf.Tensor, item_weights: tf.Tensor | None = None) -> tf.
     """[B, K] how many pairs each task orders. With `item_weights` [B, N], a pair counts as their product."""
     if item_weights is None:
         return tf.reduce_sum(standings(by_task(logits))[0], -1)
-
-    def beats(i: Items, j: Items) -> list[tf.Tensor]:
-        return [tf.where(i["z"] > j["z"], weighed(1.0, i, j), 0.0)]
-
-    (sums,) = row_sums(beats, 1, {"z": by_task(logits), **weight_items(item_weights, rank=3)})
-    return tf.reduce_sum(sums, -1)
+    return pair_counts(tf.zeros_like(item_weights), logits, item_weights)[1]
 
 
 def pair_counts(
@@ -43,17 +38,19 @@ def pair_counts(
     rankers give [B, V, K] right pairs.
     """
 
-    def right(i: Items, j: Items) -> list[tf.Tensor]:
-        credit = tf.where(i["s"] > j["s"], 1.0, tf.where(i["s"] == j["s"], 0.5, 0.0))
-        return [tf.where(i["z"] > j["z"], weighed(credit, i, j), 0.0)]
+    def terms(i: Items, j: Items) -> Sums:
+        pair = tf.where(i["z"] > j["z"], weighed(1.0, i, j), 0.0)
+        return tf.where(
+            i["s"] > j["s"], pair, tf.where(i["s"] == j["s"], pair / 2, 0.0)
+        ), pair + tf.zeros_like(i["s"])
 
     scores, z = floats(scores), by_task(reference)
-    if scores.shape.rank == 3:
+    several = scores.shape.rank == 3
+    if several:
         scores, z = by_task(scores), z[:, None]
-    (sums,) = row_sums(
-        right, 1, {"z": z, "s": scores[..., None, :], **weight_items(item_weights, z.shape.rank)}
-    )
-    return tf.reduce_sum(sums, -1), count_pairs(reference, item_weights)
+    items = {"z": z, "s": scores[..., None, :], **weight_items(item_weights, z.shape.rank)}
+    right, pairs = (tf.reduce_sum(sums, -1) for sums in row_sums(terms, items))
+    return right, pairs[:, 0] if several else pairs
 
 
 def weight_items(item_weights: tf.Tensor | None, rank: int) -> Items:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from drem_tf.ops.grid import Items, by_task, row_sums
+from drem_tf.ops.grid import Items, Sums, by_task, row_sums
 from drem_tf.ops.noise import TINY
-from drem_tf.ops.pairs import count_pairs, weighed, weight_items
+from drem_tf.ops.pairs import weighed, weight_items
 from drem_tf.ops.scales import floats
 
 
@@ -51,13 +51,15 @@ def _wins(
     if variance.shape.rank > 1:
         items["v"] = by_task(tf.broadcast_to(variance, tf.shape(logits)))
 
-    def signed_credit(i: Items, j: Items) -> list[tf.Tensor]:
+    def terms(i: Items, j: Items) -> Sums:
         margin = i["z"] - j["z"]
         # A variance per task needs no square root per pair.
         spread = i["v"] + j["v"] if "v" in i else 2 * variance[..., None, None]
         # 1 - 2 Phi(-x) = erf(x / sqrt(2)), which is cheaper.
         u = weighed(credit(tf.math.erf(tf.abs(margin) * tf.math.rsqrt(2 * spread + TINY))), i, j)
-        return [tf.where(margin > 0, u, tf.where(margin < 0, -u, 0.0))]
+        return tf.where(margin > 0, u, tf.where(margin < 0, -u, 0.0)), tf.where(
+            margin > 0, weighed(1.0, i, j), 0.0
+        )
 
-    (wins,) = row_sums(signed_credit, 1, items)
-    return Wins(by_task(wins), count_pairs(logits, item_weights))
+    wins, pairs = row_sums(terms, items)
+    return Wins(by_task(wins), tf.reduce_sum(pairs, -1))
