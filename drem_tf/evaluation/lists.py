@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from drem_tf import ops
-from drem_tf.data.requests import Requests, pad
+from drem_tf.data.requests import Requests
 from drem_tf.evaluation import names
 
 # The most slots, and pairs of slots, in one call, times the number of tasks.
-_SLOTS, _PAIRS = 2**17, 2**24
+_SLOTS, _PAIRS = 2**17, 2**26
 
 
 def pair_counts(requests: Requests, scores: np.ndarray, reference: np.ndarray) -> list[np.ndarray]:
@@ -59,6 +59,8 @@ def _per_request(
 ) -> list[np.ndarray]:
     """`metric(scores, reference, *options)` on padded batches. Each result is [R, *shape]."""
     results = [np.empty((len(requests), *shape), np.float32) for shape in shapes]
+    # The row -1, which stands for padding.
+    reference = np.append(reference, np.full((1, reference.shape[1]), np.nan, np.float32), axis=0)
     for indices, rows in requests.by_length():
         grain = max(1, rows.shape[1] // 8)
         width = grain * -(-requests.sizes[indices].max() // grain)
@@ -71,7 +73,7 @@ def _per_request(
             call, rows = _compiled(metric), np.pad(rows, [(0, -len(rows) % step), (0, 0)], constant_values=-1)
         for start in range(0, len(indices), step):
             part, batch = indices[start : start + step], rows[start : start + step]
-            values = call(scores.take(batch, axis=0), pad(reference, batch, np.nan), *options)
+            values = call(scores.take(batch, axis=0), reference.take(batch, axis=0), *options)
             for result, value in zip(results, values, strict=True):
                 result[part] = value.numpy()[: len(part)]
     return results

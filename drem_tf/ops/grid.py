@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from drem_tf.ops.scales import floats, present
+from drem_tf.ops.scales import floats
 
 # Tensors [..., N] that broadcast with each other, by name. A value may also be a list of them.
 Items = dict[str, Any]
@@ -37,7 +37,7 @@ def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8)
     price of tracing `terms` that many times.
     """
     items = tf.nest.map_structure(tf.stop_gradient, items)
-    *outer, slots = _shape(sum(tf.zeros_like(x) for x in tf.nest.flatten(items)))
+    *outer, slots = shape_of(sum(tf.zeros_like(x) for x in tf.nest.flatten(items)))
     fold, most_rows, lanes = (fold, _TILE_ROWS, _LANES) if compiling() else (1, _NO_LIMIT, 1)
     fold = _clip(slots, fold) if isinstance(slots, int) else fold
     width = slots + -slots % _clip(slots, lanes)
@@ -49,7 +49,7 @@ def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8)
         return tf.pad(x, [[0, 0]] * (x.shape.rank - 1) + [[0, size - slots]], constant_values=math.nan)
 
     def cut(x: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(padded(x, tiles * fold * rows), [*_shape(x)[:-1], tiles * fold, rows, 1])
+        return tf.reshape(padded(x, tiles * fold * rows), [*shape_of(x)[:-1], tiles * fold, rows, 1])
 
     i = tf.nest.map_structure(lambda x: padded(x, width)[..., None, :], items)
     strips = tf.nest.map_structure(cut, items)
@@ -70,35 +70,12 @@ def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8)
     return tf.reduce_sum(tf.math.real(sums), -2), tf.reduce_sum(tf.math.imag(sums), -2)
 
 
-def standings(values: tf.Tensor) -> Sums:
-    """For each of `values` [..., N], how many of its list are above it, and how many equal it (itself too).
-
-    NaN is above nothing and equal to nothing.
-    """
-    if compiling():
-        # XLA sorts slowly, and then searches by comparing every pair anyway.
-        return row_sums(lambda i, j: (floats(j["x"] > i["x"]), floats(j["x"] == i["x"])), {"x": values})
-    # All lists as one flat array, each sorted, in which equal values form runs. NaN sorts last.
-    shape = _shape(values)
-    slots, known = shape[-1], present(values)
-    keys, order = tf.math.top_k(tf.where(known, values, -math.inf), slots)
-    starts = tf.concat([tf.ones_like(known[..., :1]), keys[..., 1:] != keys[..., :-1]], -1)
-    runs = tf.cumsum(tf.cast(tf.reshape(starts, [-1]), tf.int32)) - 1
-    offsets = tf.reshape(tf.range(tf.size(values)), shape)[..., :1]
-    run_of = tf.gather(runs, tf.math.invert_permutation(tf.reshape(order + offsets, [-1])))
-    run_of = tf.reshape(run_of, shape)
-    above = tf.gather(tf.cast(tf.where(tf.reshape(starts, [-1]))[:, 0], tf.int32), run_of) - offsets
-    # A present -inf shares a run with the missing values, so only known members count.
-    tied = tf.gather(tf.math.unsorted_segment_sum(floats(known), run_of, tf.size(values)), run_of)
-    return tf.where(known, floats(above), 0.0), tf.where(known, tied, 0.0)
-
-
 def compiling() -> bool:
     """Whether XLA will compile what is being traced."""
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def _shape(x: tf.Tensor) -> list[Any]:
+def shape_of(x: tf.Tensor) -> list[Any]:
     """Python integers where the sizes are known, and tensors elsewhere."""
     return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
 

@@ -14,8 +14,9 @@ from drem_tf.ops.pairs import weighed, weight_items
 from drem_tf.ops.scales import floats, present
 from drem_tf.ops.wins import Wins
 
-# log(2 / (1 + t)) for t from 0 to 1, to float32's precision. XLA's logarithm takes a third of the loss's time.
-_LOG_SERIES = np.polyfit(_t := (1 + np.cos(np.linspace(0, np.pi, 99))) / 2, np.log(2 / (1 + _t)), 8).tolist()
+# log(2 / (1 + t)) for t from 0 to 1, within 2e-7. XLA's own logarithm would take a third of the loss's time.
+_NODES = (1 + np.polynomial.chebyshev.chebpts1(32)) / 2
+_LOG_SERIES = np.polyfit(_NODES, np.log(2 / (1 + _NODES)), 8).tolist()
 
 
 def squash(scores: tf.Tensor) -> tf.Tensor:
@@ -96,8 +97,8 @@ def _logistic(
 ) -> tf.Tensor:
     """[B] the sum over i < j of n_ij (log(2 cosh(D / 2)) - t_ij D / 2).
 
-    n_ij adds up the `shares` of the tasks for which the two items' values in `views` make a pair; t_ij is the order of
-    `teacher`, or 0.
+    n_ij adds up the `shares` of the tasks that `counts` the pair, given its items' values in `views`. t_ij is
+    the order of `teacher`, or 0.
     """
     items = {"z": list(zip(*[tf.unstack(view, axis=-1) for view in views], strict=True))}
     items |= weight_items(item_weights, rank=2) | ({} if teacher is None else {"teacher": teacher})

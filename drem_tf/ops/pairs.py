@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from drem_tf.ops.grid import Items, Sums, by_task, row_sums, standings
+from drem_tf.ops.grid import Items, Sums, by_task, row_sums
 from drem_tf.ops.scales import floats, present
+from drem_tf.ops.standings import standings
 
 
 def pair_sums(term: Callable[..., tf.Tensor], logits: tf.Tensor, *values: tf.Tensor) -> tf.Tensor:

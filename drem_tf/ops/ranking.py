@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from drem_tf.ops.grid import by_task, standings
+from drem_tf.ops.grid import by_task
 from drem_tf.ops.scales import floats, present
+from drem_tf.ops.standings import standings
 
 
 def ranks(logits: tf.Tensor) -> tf.Tensor:
@@ -27,7 +28,7 @@ def ndcg(scores: tf.Tensor, labels: tf.Tensor, k: int | None = None) -> tf.Tenso
     reach = tf.pad(tf.cumsum(discounts if k is None else tf.where(places < k, discounts, 0.0)), [[1, 0]])
 
     def dcg(values: tf.Tensor) -> tf.Tensor:
-        above, tied = standings(values)
+        above, tied = standings(values, k)
         last, first = (tf.gather(reach, tf.cast(x, tf.int32)) for x in (above + tied, above))
         return tf.reduce_sum(gains * floats(last - first) / tf.maximum(tied, 1.0), -1)
 
@@ -46,7 +47,7 @@ def reciprocal_rank(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 def in_top_k(scores: tf.Tensor, mask: tf.Tensor, k: int) -> tf.Tensor:
     """[B, N] 1 for the k best items and 0 for the rest. Items tied at the edge share the places left."""
-    above, tied = standings(_entrants(floats(scores), tf.cast(mask, tf.bool)))
+    above, tied = standings(_entrants(floats(scores), tf.cast(mask, tf.bool)), k)
     return tf.clip_by_value(tf.math.divide_no_nan(k - above, tied), 0.0, 1.0)
 
 
