@@ -31,19 +31,27 @@ def encode(requests: Requests) -> list[bytes]:
     return example_coder.RecordBatchToExamplesEncoder().encode(batch)
 
 
-def decode(records: list[bytes], config: Config) -> Requests:
-    """The config's columns, as far as the examples have them, with the requests in order of their keys."""
-    batch = example_coder.ExamplesToRecordBatchDecoder().DecodeBatch(records)
-    arrays = {}
-    for field in columns.schema(config):
-        if field.name in batch.schema.names:
-            # A number is stored as text if the config that wrote it also used it as a category.
-            values = batch[field.name].flatten()
-            arrays[field.name] = values.cast(field.type if values.type == pa.float32() else pa.string())
-    table = pa.table(arrays)
-    requests = Requests(table, batch[config.data.request].offsets.to_numpy().astype(np.int64), config)
+def decode(records: Sequence[bytes], config: Config) -> Requests:
+    """The config's columns, with the requests in order of their keys."""
+    # A number is stored as text if the config that wrote it also used it as a category.
+    stored = tf.train.Example.FromString(records[0]).features.feature
+    kinds = {n: tf.string if stored[n].HasField("bytes_list") else tf.float32 for n in columns.roles(config)}
+    # TensorFlow's parser skips the other columns, and is several times as fast as tfx_bsl's.
+    lists = tf.io.parse_example(tf.constant(records), {n: tf.io.RaggedFeature(t) for n, t in kinds.items()})
+    arrays = [_to_arrow(lists[field.name].values, field.type) for field in columns.schema(config)]
+    offsets = lists[config.data.request].row_splits.numpy().astype(np.int64)
+    requests = Requests(pa.table(arrays, list(kinds)), offsets, config)
     # Runners write records in any order, and training should not depend on it.
     return requests.take(np.argsort(requests.keys))
+
+
+def _to_arrow(values: tf.Tensor, type: pa.DataType) -> pa.Array:
+    if values.dtype != tf.string:
+        return pa.array(values.numpy()).cast(type)
+    # As two buffers, so that no Python object is made for each string.
+    ends = tf.pad(tf.cumsum(tf.strings.length(values)), [[1, 0]]).numpy()
+    text = tf.strings.reduce_join(values).numpy()
+    return pa.StringArray.from_buffers(len(values), pa.py_buffer(ends), pa.py_buffer(text))
 
 
 def write(requests: Requests, artifact_uri: str, split: str, shard: int) -> None:
@@ -65,10 +73,6 @@ def files_in(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in sorted(tf.io.gfile.listdir(folder))]
 
 
-def records(paths: Sequence[str], batch: int = 256) -> Iterator[np.ndarray]:
-    return tf.data.TFRecordDataset(paths, "GZIP").batch(batch).as_numpy_iterator()
-
-
 @dataclass(frozen=True)
 class Chunks:
     """The requests in some files, as chunks of bounded size that can be gone through any number of times."""
@@ -79,7 +83,7 @@ class Chunks:
     def __iter__(self) -> Iterator[Requests]:
         held: list[bytes] = []
         size = 0
-        for batch in records(self.paths):
+        for batch in tf.data.TFRecordDataset(self.paths, "GZIP").batch(256).prefetch(64).as_numpy_iterator():
             held.extend(batch)
             size += sum(map(len, batch))
             if size >= _CHUNK_BYTES:

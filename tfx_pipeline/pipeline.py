@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Sequence
 
+import tensorflow_data_validation as tfdv
 from tfx import v1 as tfx
 
 from beam.noise import noise_config
@@ -48,7 +49,9 @@ def build(
 
     example_gen = ExampleGen(data=data, fingerprint=fingerprint, config=_json(reading), daily=int(window > 0))
     examples = example_gen.outputs["examples"]
-    statistics_gen = tfx.components.StatisticsGen(examples=examples)
+    # Exact counts of distinct values would shuffle every request's id.
+    sketched = tfdv.StatsOptions(use_sketch_based_topk_uniques=True)
+    statistics_gen = tfx.components.StatisticsGen(examples=examples, stats_options=sketched)
     statistics = statistics_gen.outputs["statistics"]
     # Inferred shapes would fix the length of lists that happen to be all alike.
     schema_gen = tfx.components.SchemaGen(statistics=statistics, infer_feature_shape=False)
@@ -65,12 +68,13 @@ def build(
         schema=schema,
         preprocessing_fn=f"{transform.__name__}.preprocessing_fn",
         custom_config={"config": _json(reading.model_copy(update={"features": config.features}))},
-        splits_config=tfx.proto.SplitsConfig(analyze=[train], transform=[train, validation]),
+        splits_config=tfx.proto.SplitsConfig(analyze=[train], transform=[]),
+        materialize=False,
         disable_statistics=True,
         disable_analyzer_cache=True,
     )
     training = tfx.components.Trainer(
-        examples=transformer.outputs["transformed_examples"],
+        examples=examples,
         transform_graph=transformer.outputs["transform_graph"],
         hyperparameters=noise_gen.outputs["noise"],
         run_fn=f"{trainer.__name__}.run_fn",

@@ -1,4 +1,4 @@
-"""What the Trainer runs: the training loop of `drem fit`, on Transform's examples."""
+"""What the Trainer runs: the training loop of `drem fit`, with Transform's statistics."""
 
 import hashlib
 import logging
@@ -33,7 +33,7 @@ def run_fn(args: tfx.components.FnArgs) -> None:
 
     ranker, history = training.train(
         config,
-        read_statistics(args.transform_graph_path, train, config),
+        read_statistics(args.transform_graph_path, config),
         noise,
         examples.Chunks(train, config),
         examples.Chunks(validation, config),
