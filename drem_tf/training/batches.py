@@ -67,11 +67,15 @@ class Batches:
         weakref.finalize(self, shutil.rmtree, folder)
         self.count = self.items = 0
         self._chunks: list[list[Batch]] = []
+        self.samples: dict[int, Batch] = {}  # a stack of one batch, by its length of list
         for number, requests in enumerate(chunks):
             self.items += int(requests.sizes[requests.sizes > 1].sum())
             self._chunks.append([])
             for stack in batcher.stacks(requests):
                 self.count += len(stack.variance)
+                self.samples[stack.variance.shape[2]] = tf.nest.map_structure(
+                    lambda x: tf.constant(x[:1]), stack
+                )
                 arrays = tf.nest.flatten(stack)
                 stem = os.path.join(folder, f"{number}-{len(self._chunks[-1])}")
                 paths = [f"{stem}-{index}.npy" for index in range(len(arrays))]

@@ -1,6 +1,7 @@
 """One step of training or validation, on any number of replicas."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import keras
@@ -11,12 +12,23 @@ from drem_tf.models import Ranker
 from drem_tf.training.batches import batch_at
 from drem_tf.training.objective import Batch, Objective
 
+# Compiling takes seconds for each length of list, on one core.
+_COMPILERS = 4
+
 
 class Stepper:
-    """Adam, and a moving average of the weights over about `horizon` steps. The average is what is kept."""
+    """Adam, and a moving average of the weights over about `horizon` steps. The average is what is kept.
+
+    `samples` are stacks of each shape to come, for which the step is compiled side by side.
+    """
 
     def __init__(
-        self, ranker: Ranker, objective: Objective, strategy: tf.distribute.Strategy, horizon: int
+        self,
+        ranker: Ranker,
+        objective: Objective,
+        strategy: tf.distribute.Strategy,
+        horizon: int,
+        samples: list[Batch],
     ) -> None:
         self._ranker, self._objective, self._strategy, self._horizon = ranker, objective, strategy, horizon
         self._weights = [weight.value for weight in ranker.trainable_weights]
@@ -25,12 +37,16 @@ class Stepper:
             self._optimizer.build(ranker.trainable_weights)
         self._untrained = [variable.numpy() for variable in self._optimizer.variables]
         self._averages = [tf.Variable(weight.numpy()) for weight in self._weights]
-        self._functions: dict[bool, Callable] = {}
         # XLA compiles this once per list length, and the validation steps use it too.
         self._gradients = tf.function(self._loss_and_gradients, jit_compile=True, autograph=False)
-        self._update = self._apply
-        if strategy.num_replicas_in_sync == 1:  # Otherwise it sums across replicas, which XLA cannot.
+        self._update, self._follow = self._apply, self._move_averages
+        if strategy.num_replicas_in_sync == 1:  # Otherwise they reach across replicas, which XLA cannot.
             self._update = tf.function(self._apply, jit_compile=True, autograph=False)
+            self._follow = tf.function(self._move_averages, jit_compile=True, autograph=False)
+        self._functions = {learn: self._traced(_any_size(samples[0]), learn) for learn in (True, False)}
+        if strategy.num_replicas_in_sync == 1:  # Several must take their steps in one order.
+            with ThreadPoolExecutor(_COMPILERS) as pool:
+                list(pool.map(lambda stack: self(stack, 0, (0, 0), learn=False), samples))
 
     @property
     def variables(self) -> list[tf.Variable]:
@@ -48,18 +64,7 @@ class Stepper:
 
     def __call__(self, stack: Batch, index: int, seed: tuple[int, int], learn: bool) -> tf.Tensor:
         """The summed loss of a batch."""
-        arguments = [*tf.nest.flatten(stack), tf.constant([index, *seed])]
-        if learn not in self._functions:
-            shapes = _any_size(stack)
-            specs = [*tf.nest.flatten(shapes), tf.TensorSpec([3], tf.int32)]
-
-            def step(*flat: tf.Tensor) -> tf.Tensor:
-                return self._step(
-                    tf.nest.pack_sequence_as(shapes, flat[:-1]), flat[-1][0], flat[-1][1:], learn
-                )
-
-            self._functions[learn] = tf.function(step, autograph=False).get_concrete_function(*specs)
-        return self._functions[learn](*arguments)
+        return self._functions[learn](*tf.nest.flatten(stack), tf.constant([index, *seed]))
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -69,6 +74,13 @@ class Stepper:
             weight.assign(average)
         yield
         self._ranker.set_weights(latest)
+
+    def _traced(self, specs: Batch, learn: bool) -> Callable[..., tf.Tensor]:
+        def step(*flat: tf.Tensor) -> tf.Tensor:
+            return self._step(tf.nest.pack_sequence_as(specs, flat[:-1]), flat[-1][0], flat[-1][1:], learn)
+
+        flat_specs = [*tf.nest.flatten(specs), tf.TensorSpec([3], tf.int32)]
+        return tf.function(step, autograph=False).get_concrete_function(*flat_specs)
 
     def _step(self, stack: Batch, index: tf.Tensor, seed: tf.Tensor, learn: bool) -> tf.Tensor:
         strategy, batch = self._strategy, batch_at(stack, index)
@@ -86,10 +98,7 @@ class Stepper:
 
         loss = strategy.reduce("sum", strategy.run(on_replica), axis=None)
         if learn:
-            step = tf.cast(self._optimizer.iterations, tf.float32)
-            rate = 1 / tf.minimum(step, self._horizon)
-            for weight, average in zip(self._weights, self._averages, strict=True):
-                average.assign((1 - rate) * average + rate * weight)
+            self._follow()
             if self._objective.evolving:
                 self._objective.evolving.after_step(self._optimizer.iterations.value)
         return loss
@@ -103,6 +112,11 @@ class Stepper:
 
     def _apply(self, gradients: list[tf.Tensor]) -> None:
         self._optimizer.apply(gradients)
+
+    def _move_averages(self) -> None:
+        rate = 1 / tf.minimum(tf.cast(self._optimizer.iterations, tf.float32), self._horizon)
+        for weight, average in zip(self._weights, self._averages, strict=True):
+            average.assign((1 - rate) * average + rate * weight)
 
 
 def _any_size(stack: Batch) -> Batch:

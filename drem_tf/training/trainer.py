@@ -54,7 +54,10 @@ class Trainer:
         for split, batches in ("training", self._train), ("validation", self._validation):
             if not batches.count:
                 raise InputError(f"No {split} request has two items, so it has no pairs. Check data.request.")
-        self._stepper = Stepper(self._ranker, objective, strategy, min(self._train.count, _LONGEST_AVERAGE))
+        samples = list((self._train.samples | self._validation.samples).values())
+        self._stepper = Stepper(
+            self._ranker, objective, strategy, min(self._train.count, _LONGEST_AVERAGE), samples
+        )
 
     def fit(
         self, seed: int, warm_start: Ranker | None = None, checkpoints: str | None = None
