@@ -1,27 +1,20 @@
-"""The Beam jobs beside jobs that take a row at a time, or with --stages the cost of each pipeline step.
-
-python -m benchmarks.beam_jobs [--rows N ...] [--stages]
-"""
+"""The Beam jobs beside jobs that take a row at a time."""
 
 import argparse
 import itertools
-import logging
-import re
 import tempfile
-import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import apache_beam as beam
 import tensorflow as tf
 
 from beam import files, runners, shards
 from beam.noise import WriteNoiseStatistics, noise_config
-from benchmarks.synthetic import apart, write_logs
-from benchmarks.timing import print_table, race
+from benchmarks.synthetic import write_logs
+from benchmarks.timing import CONTEST, contest, print_table, race
 from drem_tf.data import columns
 from drem_tf.data.simulator import simulate
-from tfx_pipeline import runner
 from tfx_pipeline.components.example_gen import WriteExamples
 
 CONFIG = simulate(10).config
@@ -106,69 +99,30 @@ def noise_by_row(pipeline: beam.Pipeline, data: str, out: str) -> None:
     )
 
 
-def compare(data: str, rows: int, rounds: int) -> list[list[str]]:
-    def job(build: Callable) -> Callable[[], None]:
-        def run() -> None:
-            with tempfile.TemporaryDirectory() as out, beam.Pipeline(argv=runners.arguments([])) as pipeline:
-                build(pipeline, data, out)
+def run(build: Callable, data: str) -> None:
+    with tempfile.TemporaryDirectory() as out, beam.Pipeline(argv=runners.arguments([])) as pipeline:
+        build(pipeline, data, out)
 
-        return run
 
+def compare(rows: int, rounds: int) -> Iterator[list[str]]:
     builds = [examples_by_batch, examples_by_row, noise_by_batch, noise_by_row, buckets_by_row]
-    seconds = race({build.__name__: job(build) for build in builds}, rounds)
-    pairs = [
-        ("Table to examples", "examples_by_batch", "examples_by_row"),
-        ("Noise statistics", "noise_by_batch", "noise_by_row"),
-        ("The same, beside bucket sums with no grouping", "noise_by_batch", "buckets_by_row"),
-    ]
-    return [
-        [
-            work,
-            f"{rows:,}",
-            *(f"{rows / seconds[n]:,.0f}" for n in names),
-            f"{seconds[names[1]] / seconds[names[0]]:.1f}x",
-        ]
-        for work, *names in pairs
-    ]
-
-
-def stages(data: str, rows: int) -> None:
-    """Each component's start is known from its line of progress. Training is cut to one epoch."""
-    marks: list[tuple[str, float, float]] = []
-
-    def mark(name: str) -> None:
-        [peak] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-        marks.append((name, time.perf_counter(), int(peak) / 1e6))
-
-    progress = logging.getLogger("tfx_pipeline.progress")
-    progress.setLevel(logging.INFO)
-    progress.addFilter(lambda record: bool(mark(record.getMessage().split(":")[0])))
-    with tempfile.TemporaryDirectory() as out:
-        runner.run(data, CONFIG.replace(training={"epochs": 1}), out)
-    mark("")
-    steps = [(name, end - start, peak) for (name, start, _), (_, end, peak) in itertools.pairwise(marks)]
-    print_table(
-        [f"Step, {rows:,} rows", "Seconds", "Peak GB so far"],
-        [(name, f"{seconds:.1f}", f"{peak:.1f}") for name, seconds, peak in steps],
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        write_logs(data := f"{folder}/logs.parquet", rows)
+        figures = race({build: partial(partial, run, build, data) for build in builds}, rounds)
+    for work, ours, peer in [
+        ("Table to examples", examples_by_batch, examples_by_row),
+        ("Noise statistics", noise_by_batch, noise_by_row),
+        ("The same, beside sums with no grouping", noise_by_batch, buckets_by_row),
+    ]:
+        yield [work, f"{rows:,}", *contest(figures[ours], figures[peer])]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[200_000, 2_000_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_500_000])
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--stages", action="store_true")
-    args, table = parser.parse_args(), []
-    for rows in args.rows:
-        with tempfile.TemporaryDirectory() as folder:
-            write_logs(data := f"{folder}/logs.parquet", rows)
-            rows = sum(piece.rows for piece in files.pieces(data))
-            if args.stages:
-                apart(stages, data, rows)
-            else:
-                table += compare(data, rows, args.rounds)
-    if table:
-        print_table(["Work", "Rows", "drem_tf, rows/s", "A row at a time, rows/s", "Ratio"], table)
+    args = parser.parse_args()
+    print_table(["Work", "Rows", *CONTEST], (line for n in args.rows for line in compare(n, args.rounds)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Whole commands on simulated logs of growing size: seconds, peak memory, and seconds by stage.
 
 Training is held to a fixed number of epochs, as early stopping would hide the growth.
-python -m benchmarks.growth [--rows 2000000 20000000] [--commands noise fit score run]
 """
 
 import argparse
@@ -16,8 +15,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.synthetic import apart, write_logs
-from benchmarks.timing import print_table
+from benchmarks.synthetic import write_logs
+from benchmarks.timing import apart, print_table
 from drem_tf.data.simulator import TASKS
 
 CONFIG = """
@@ -35,8 +34,8 @@ epochs = 2
 """ + "\n".join(f'{name} = {{ label = "{label}" }}' for name, label, *_ in TASKS)
 
 
-def timed(*words: str) -> list[str]:
-    """A stage lasts from its progress line to the next."""
+def timed(*words: str, status: int = 0) -> tuple[float, float, collections.Counter[str]]:
+    """Seconds, peak gigabytes, and seconds by stage, which lasts from its progress line to the next."""
     start = time.perf_counter()
     command = subprocess.Popen(
         [sys.executable, "-m", "drem_tf", *words],
@@ -45,41 +44,56 @@ def timed(*words: str) -> list[str]:
         text=True,
     )
     progress = command.stderr.read()
-    _, status, usage = os.wait4(command.pid, 0)
-    if status:
+    _, ending, usage = os.wait4(command.pid, 0)
+    if os.waitstatus_to_exitcode(ending) != status:
         raise RuntimeError(progress)
     total = time.perf_counter() - start
-    marks = [("0", "Start"), *re.findall(r"(\d+) s +(?!Epoch|Read )(\w+)", progress), (total, "")]
+    lines = re.findall(r"(\d+) s +(?!Epoch|Read )(\w+)", progress.replace("Trainer", "Training"))
     stages: collections.Counter[str] = collections.Counter()
-    for (began, name), (ended, _) in itertools.pairwise(marks):
+    for (began, name), (ended, _) in itertools.pairwise([("0", "Start"), *lines, (total, "")]):
         stages[name] += float(ended) - float(began)
-    longest = ", ".join(f"{name} {seconds:.0f}" for name, seconds in stages.most_common(4))
-    return [f"{total:.0f}", f"{usage.ru_maxrss / 1e6:.1f}", longest]
+    return total, usage.ru_maxrss / 1e6, stages
+
+
+def growth(folder: str, sizes: list[int], commands: list[str]) -> Iterator[list[str]]:
+    Path(config := f"{folder}/config.toml").write_text(CONFIG)
+    for rows in sizes:
+        apart(write_logs, f"{folder}/{rows}.parquet", rows)
+    for name in commands:
+        runs = []
+        for rows in sizes:
+            given = ["--model", f"{folder}/{rows}-fit"] if name == "score" else ["--config", config]
+            out = f"{folder}/{rows}-{name}" + {"noise": ".json", "score": ".parquet"}.get(name, "")
+            runs.append(timed(name, "--data", f"{folder}/{rows}.parquet", *given, "--out", out))
+        stages = ", ".join(f"{stage} {s:.0f}" for stage, s in runs[-1][2].most_common(6) if s >= 2)
+        figures = [f"{seconds:.0f} s, {peak:.1f} GB" for seconds, peak, _ in runs]
+        yield [f"`{name}`", *figures, f"{runs[-1][0] / runs[0][0]:.1f}x", stages]
+
+
+def small(folder: str, kuairand: list[str] | None) -> Iterator[list[str]]:
+    Path(wrong := f"{folder}/wrong.toml").write_text(CONFIG.replace("epochs", "epoch"))
+    runs = [
+        ("`drem --help`", timed("--help")),
+        ("A config error", timed("fit", "--config", wrong, "--out", folder, status=2)),
+    ]
+    for title, name in [("", "fit"), ("", "run"), (" again, unchanged", "run")] if kuairand else []:
+        words = name, "--data", kuairand[0], "--config", kuairand[1], "--out", f"{folder}/{name}"
+        runs.append((f"`drem {name}`{title or ' on KuaiRand'}", timed(*words)))
+    return ([title, f"{seconds:.2g}", f"{peak:.1f}"] for title, (seconds, peak, _) in runs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kuairand", nargs=2, metavar=("TABLE", "CONFIG"))
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 20_000_000])
     parser.add_argument(
         "--commands", nargs="+", default=["noise", "fit", "score", "run"], help="score needs fit"
     )
     args = parser.parse_args()
-
-    def lines(rows: int) -> Iterator[list[str]]:
-        with tempfile.TemporaryDirectory() as folder:
-            apart(write_logs, data := f"{folder}/logs.parquet", rows)
-            Path(config := f"{folder}/config.toml").write_text(CONFIG)
-            for name in args.commands:
-                given = ["--model", f"{folder}/fit"] if name == "score" else ["--config", config]
-                out = {"noise": "noise.json", "score": "scores.parquet"}.get(name, name)
-                yield [
-                    f"`{name}`",
-                    f"{rows:,}",
-                    *timed(name, "--data", data, *given, "--out", f"{folder}/{out}"),
-                ]
-
-    header = ["Command", "Rows", "Seconds", "Peak GB", "Longest stages, seconds"]
-    print_table(header, (line for rows in args.rows for line in lines(rows)))
+    with tempfile.TemporaryDirectory() as folder:
+        print_table(["Command", "Seconds", "Peak GB"], small(folder, args.kuairand))
+        header = ["Command", *(f"{rows:,} rows" for rows in args.rows), "Growth", "Its longest stages, s"]
+        print_table(header, growth(folder, args.rows, args.commands))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,6 @@
-"""Value and gradient of the robust loss beside the uncorrected one of keras-rs, and peak memory (on Linux).
+"""Value and gradient of the robust loss, beside the uncorrected one of keras-rs over the same tasks."""
 
-python -m benchmarks.loss
-"""
-
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import keras
 import keras_rs
@@ -12,18 +8,19 @@ import numpy as np
 import tensorflow as tf
 
 import drem_tf
-from benchmarks.timing import print_table, race
+from benchmarks.timing import print_table, race, speed_up
 from drem_tf import ops
 
 # Requests, items, tasks.
 SHAPES = [
-    (1024, 16, 3),
-    (512, 16, 12),
-    (200, 50, 5),
+    (256, 16, 3),
+    (8192, 16, 3),
+    (4096, 16, 12),
+    (1500, 37, 4),
     (64, 100, 7),
-    (24, 250, 9),
-    (8, 500, 3),
-    (8, 500, 7),
+    (96, 230, 9),
+    (16, 500, 3),
+    (16, 777, 6),
     (4, 1000, 3),
     (4, 1000, 12),
 ]
@@ -72,53 +69,46 @@ def timed(loss, shape, jit_compile=True):
     scores, pxtrs, variance = batch(*shape)
     logits = ops.to_logits(pxtrs)
     wins = ops.robust_wins(logits, variance) if loss is wins_given else None
-    return lambda: step(scores, pxtrs, variance, logits, wins)[1].numpy()
+    arguments = scores, pxtrs, variance, logits, wins
+    traced = step.get_concrete_function(*arguments)
+    return lambda: traced(*arguments)[1].numpy()
+
+
+def nothing(scores, *_):
+    return tf.reduce_sum(scores)
 
 
 def speed_row(shape):
-    peers = {
-        (loss, jit): timed(loss, shape, jit) for loss in (peer_by_task, peer_stacked) for jit in (True, False)
-    }
-    first = race(peers, rounds=5)
-    best = min(first, key=first.get)
-    ours = {loss.__name__: timed(loss, shape) for loss in (per_task, per_item, wins_given)}
-    seconds = race({"peer": peers[best], **ours}, rounds=25)
-    cells = [f"{seconds[name] * 1e3:.2f} ({seconds['peer'] / seconds[name]:.1f}x)" for name in ours]
-    return [" x ".join(map(str, shape)), f"{seconds['peer'] * 1e3:.2f}", *cells]
+    ways = [(loss, shape, jit) for loss in (peer_by_task, peer_stacked) for jit in (True, False)]
+    tried = race({way: partial(timed, *way) for way in ways}, rounds=3)
+    rivals = {"peer": partial(timed, *min(ways, key=lambda way: tried[way].seconds))}
+    rivals |= {loss: partial(timed, loss, shape) for loss in (per_task, per_item, wins_given)}
+    peer, *ours = race(rivals, rounds=15).values()
+    cells = [speed_up(each, peer) for each in ours]
+    peaks = f"{max(each.peak for each in ours):.1f} / {peer.peak:.1f}"
+    return [" x ".join(map(str, shape)), f"{peer.seconds * 1e3:.1f}", *cells, peaks]
 
 
-def train_long(method, jit_compile):
+def training_step(method, jit_compile):
     layers = [drem_tf.layers.Ranks(), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)]
     model = drem_tf.DremModel(keras.Sequential(layers), 0.1, method=method)
     model.compile("adam", jit_compile=jit_compile)
-    model.train_on_batch(batch(*LONG)[1])
+    return partial(model.train_on_batch, batch(*LONG)[1])
 
 
-def loss_once(loss, shape):
-    timed(loss, shape)()
-
-
-def peak_megabytes(job, *arguments):
-    job(*arguments)
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) // 1024 for line in status if line.startswith("VmHWM"))
-
-
-def memory_rows():
+def limit_rows():
     jobs = {
-        "Imports and a tiny batch": (loss_once, per_task, (1, 4, 3)),
-        "keras-rs, value and gradient": (loss_once, peer_by_task, LONG),
-        "RobustPairwiseLoss, value and gradient": (loss_once, per_task, LONG),
-        "A training step of drem_plus, XLA": (train_long, "drem_plus", True),
-        "A training step of drem, XLA": (train_long, "drem", True),
-        "A training step of drem, no XLA": (train_long, "drem", False),
+        "A call that computes nothing": partial(timed, nothing, SHAPES[0]),
+        "keras-rs, value and gradient": partial(timed, peer_by_task, LONG),
+        "`RobustPairwiseLoss`, value and gradient": partial(timed, per_task, LONG),
+        "A training step of `drem_plus`": partial(training_step, "drem_plus", True),
+        "A training step of `drem`": partial(training_step, "drem", True),
+        "The same with no XLA": partial(training_step, "drem", False),
     }
-    for name, job in jobs.items():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            yield name, process.submit(peak_megabytes, *job).result()
+    return [(name, f"{f.seconds * 1e3:,.1f}", f"{f.peak:.1f}") for name, f in race(jobs, rounds=3).items()]
 
 
 if __name__ == "__main__":
-    header = ["B x N x K", "keras-rs at its best, ms", "Variance per task", "Variance per item", "Wins given"]
-    print_table(header, map(speed_row, SHAPES))
-    print_table([f"{' x '.join(map(str, LONG))}, each in a new process", "Peak memory, MB"], memory_rows())
+    header = ["Requests x items x tasks", "keras-rs, ms", "Variance per task", "Variance per item"]
+    print_table([*header, "Wins given", "Peak GB, ours / peer"], map(speed_row, SHAPES))
+    print_table([" x ".join(map(str, LONG)), "ms", "Peak GB"], limit_rows())

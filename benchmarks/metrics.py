@@ -1,44 +1,48 @@
-"""GAUC, NDCG, HR and MRR on a million rows, beside scikit-learn per request and ranx.
+"""GAUC, NDCG, HR and MRR beside scikit-learn per request and ranx.
 
 Every side starts from rows that are already grouped by request, in its own form, and the values must agree.
+Each imports its own library, so that its peak memory holds no other's.
 """
 
-import argparse
 import warnings
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import ranx
-from sklearn.metrics import roc_auc_score
 
-from benchmarks.timing import print_table, race
+from benchmarks.timing import CONTEST, apart, contest, print_table, race
 from drem_tf.config import Config
 from drem_tf.data.requests import Requests
-from drem_tf.evaluation import lists
 
 K = 3
-# scikit-learn takes a millisecond a request, so it is timed on this many and its time is scaled up.
-SKLEARN_REQUESTS = 1000
+# Rows, the least and most items of a request, and tasks.
+SHAPES = [(20_000, 2, 18, 3), (10**6, 2, 18, 1), (10**6, 50, 150, 3), (10**6, 400, 600, 1)]
+# scikit-learn takes half a millisecond a request, so it is timed on this many and its time is scaled up.
+SKLEARN_REQUESTS = 2500
 
 
-def make(rows, least, most, tasks):
-    """Requests with feedback on every row, and scores. No two tie, as ranx would not average them."""
+def make(rows, least, most, tasks, digits=3):
+    """Requests with feedback on every row, and scores rounded to `digits`."""
     rng = np.random.default_rng(0)
     sizes = rng.integers(least, most + 1, 2 * rows // (least + most))
     offsets = np.concatenate([[0], np.cumsum(sizes)])
     scores = (rng.permutation(offsets[-1]) / offsets[-1]).astype(np.float32)
     labels = {f"y{k}": (rng.random(len(scores)) < 0.5 * scores).astype(np.float32) for k in range(tasks)}
     config = Config.parse({"data": {"request": "r"}, "tasks": {f"p{y}": {"label": y} for y in labels}})
-    return Requests(pa.table(labels), offsets, config), scores
+    return Requests(pa.table(labels), offsets, config), scores.round(digits)
 
 
 def our_gauc(requests, scores):
+    from drem_tf.evaluation import lists
+
     right, pairs = lists.pair_counts(requests, scores[:, None], requests.labels)
     weights = requests.sizes[:, None] * (pairs > 0)
     return np.average(right[:, 0] / np.maximum(pairs, 1), axis=0, weights=weights)
 
 
 def sklearn_gauc(requests, scores):
+    from sklearn.metrics import roc_auc_score
+
     cuts, means = requests.offsets[1:-1], []
     for labels in requests.labels.T:
         groups = zip(np.split(labels, cuts), np.split(scores, cuts), strict=True)
@@ -50,12 +54,17 @@ def sklearn_gauc(requests, scores):
 
 
 def our_ranking(requests, scores):
+    from drem_tf.evaluation import lists
+
     values = lists.feedback_metrics(requests, scores[:, None], K)
     return np.array([np.nanmean(metric[:, 0], axis=0, dtype=float) for metric in values.values()]).T
 
 
-def ranx_inputs(requests, scores):
-    """For each task, the judgements and the run of the requests that have a positive."""
+def ranx_ranking(requests, scores):
+    """A call on ready judgements and runs, for each task's requests that have a positive."""
+    import ranx
+
+    warnings.filterwarnings("ignore", "unsafe cast")  # ranx, on compiling
     inputs = []
     for labels in requests.labels.T:
         qrels, run = {}, {}
@@ -64,44 +73,36 @@ def ranx_inputs(requests, scores):
                 qrels[str(r)] = {str(i): 1 for i in np.flatnonzero(labels[start:end])}
                 run[str(r)] = {str(i): score for i, score in enumerate(scores[start:end].tolist())}
         inputs.append((ranx.Qrels(qrels), ranx.Run(run)))
-    return inputs
-
-
-def ranx_ranking(inputs):
     metrics = [f"ndcg@{K}", f"hit_rate@{K}", "mrr"]
-    return [list(ranx.evaluate(*pair, metrics, save_results_in_run=False).values()) for pair in inputs]
+    return lambda: [
+        list(ranx.evaluate(*pair, metrics, save_results_in_run=False).values()) for pair in inputs
+    ]
 
 
-def compare(rows, least, most, tasks):
-    requests, scores = make(rows, least, most, tasks)
+def check(shape):
+    """Ties are left out for ranx, which does not average over their orders."""
+    tied, distinct = (make(20_000, *shape[1:], digits) for digits in (3, 7))
+    np.testing.assert_allclose(our_gauc(*tied), sklearn_gauc(*tied), atol=1e-5)
+    np.testing.assert_allclose(our_ranking(*distinct), ranx_ranking(*distinct)(), atol=1e-5)
+
+
+def compare(shape):
+    apart(check, shape)
+    rows, least, most, tasks = shape
+    requests, scores = make(*shape)
     few = requests.take(np.arange(min(len(requests), SKLEARN_REQUESTS // tasks)))
-    few_scores, prepared = scores[: few.offsets[-1]], ranx_inputs(requests, scores)
-    np.testing.assert_allclose(our_gauc(few, few_scores), sklearn_gauc(few, few_scores), atol=1e-5)
-    np.testing.assert_allclose(our_ranking(requests, scores), ranx_ranking(prepared), atol=1e-5)
     rivals = {
-        "gauc": lambda: our_gauc(requests, scores),
-        "sklearn": lambda: sklearn_gauc(few, few_scores),
-        "ranking": lambda: our_ranking(requests, scores),
-        "ranx": lambda: ranx_ranking(prepared),
+        "gauc": partial(partial, our_gauc, requests, scores),
+        "sklearn": partial(partial, sklearn_gauc, few, scores[: few.offsets[-1]]),
+        "ranking": partial(partial, our_ranking, requests, scores),
+        "ranx": partial(ranx_ranking, requests, scores),
     }
-    seconds = race(rivals, rounds=3)
-    seconds["sklearn"] *= len(requests) / len(few)
-    cells = [f"{least} to {most}", tasks]
-    for ours, peer in ("gauc", "sklearn"), ("ranking", "ranx"):
-        cells += [f"{seconds[ours]:.3f}", f"{seconds[peer]:.2f}", f"{seconds[peer] / seconds[ours]:.1f}x"]
-    return cells
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    rows = parser.parse_args().rows
-    warnings.filterwarnings("ignore", "unsafe cast")  # ranx, on compiling
-    print_table(
-        ["Items", "Tasks", "GAUC, s", "scikit-learn, s", "Ratio", "NDCG, HR, MRR, s", "ranx, s", "Ratio"],
-        (compare(rows, *shape) for shape in [(2, 18, 1), (50, 150, 3), (400, 600, 1)]),
-    )
+    gauc, sklearn, ranking, ranx = race(rivals, rounds=5).values()
+    sklearn = sklearn._replace(seconds=sklearn.seconds * len(requests) / len(few))
+    cells = [f"{rows:,}", f"{least} to {most}", tasks]
+    return ["GAUC", *cells, *contest(gauc, sklearn)], ["NDCG, HR, MRR", *cells, *contest(ranking, ranx)]
 
 
 if __name__ == "__main__":
-    main()
+    gaucs, rankings = zip(*map(compare, SHAPES), strict=True)
+    print_table(["Measure", "Rows", "Items", "Tasks", *CONTEST], [*gaucs, *rankings])

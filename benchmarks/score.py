@@ -1,17 +1,43 @@
 """`drem score` from file to file, beside pandas and LightGBM (300 trees of 63 leaves) on the same inputs.
 
-Each side runs in a new process, so its imports count. python -m benchmarks.score [--rows N] [--formats csv]
+Each call is a new process, so its imports count.
 """
 
 import argparse
-import statistics
+import subprocess
+import sys
 import tempfile
+from collections.abc import Iterator
+from functools import partial
 
-from benchmarks.synthetic import apart, fit_small_model, score_file, write_logs
-from benchmarks.timing import print_table
+import drem_tf
+from benchmarks.synthetic import write_logs
+from benchmarks.timing import CONTEST, apart, contest, print_table, race
 from drem_tf.data.simulator import simulate
 
 CONFIG = simulate(10).config
+PEER = f"""
+import sys, lightgbm, pandas as pd
+
+model, data, out = sys.argv[1:]
+frame = pd.read_csv(data, engine="pyarrow") if data.endswith(".csv") else pd.read_parquet(data)
+inputs = frame[{CONFIG.inputs}].astype(dict.fromkeys({CONFIG.features.categorical}, "category"))
+frame["score"] = lightgbm.Booster(model_file=model).predict(inputs)
+frame["rank"] = frame.groupby("{CONFIG.data.request}", sort=False).score.rank("first", ascending=False)
+(frame.to_csv if out.endswith(".csv") else frame.to_parquet)(out, index=False)
+"""
+# Rows, items a request, and format.
+TABLES = [
+    (50_000, 20, "parquet"),
+    (5_000_000, 20, "parquet"),
+    (5_000_000, 400, "parquet"),
+    (5_000_000, 20, "csv"),
+]
+
+
+def fit_model(out: str) -> None:
+    """How long it trains does not change its speed."""
+    drem_tf.fit(simulate(1000).table, CONFIG.replace(training={"epochs": 1}), out)
 
 
 def fit_trees(path: str) -> None:
@@ -23,43 +49,23 @@ def fit_trees(path: str) -> None:
     lightgbm.train(settings, lightgbm.Dataset(inputs, frame.production_score), 300).save_model(path)
 
 
-def score_with_trees(model: str, data: str, out: str) -> None:
-    import lightgbm
-    import pandas as pd
-
-    frame = pd.read_csv(data, engine="pyarrow") if data.endswith(".csv") else pd.read_parquet(data)
-    inputs = frame[CONFIG.inputs].astype(dict.fromkeys(CONFIG.features.categorical, "category"))
-    frame["score"] = lightgbm.Booster(model_file=model).predict(inputs)
-    frame["rank"] = frame.groupby(CONFIG.data.request, sort=False).score.rank("first", ascending=False)
-    (frame.to_csv if out.endswith(".csv") else frame.to_parquet)(out, index=False)
+def python(*words: str) -> None:
+    subprocess.run([sys.executable, *words], check=True, capture_output=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[500_000, 5_000_000])
-    parser.add_argument("--items", type=int, default=20, help="mean items per request")
-    parser.add_argument("--formats", nargs="+", choices=["parquet", "csv"], default=["parquet"])
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    lines = []
-    with tempfile.TemporaryDirectory() as folder:
-        rivals = {score_file: f"{folder}/model", score_with_trees: f"{folder}/trees.txt"}
-        apart(fit_small_model, rivals[score_file])
-        apart(fit_trees, rivals[score_with_trees])
-        for rows, format in ((rows, format) for rows in args.rows for format in args.formats):
-            data, out = f"{folder}/logs.{format}", f"{folder}/out.{format}"
-            apart(write_logs, data, rows, args.items)
-            runs = [
-                [apart(call, model, data, out) for call, model in rivals.items()] for _ in range(args.rounds)
-            ]
-            ours, theirs = (
-                [statistics.median(values) for values in zip(*side, strict=True)]
-                for side in zip(*runs, strict=True)
-            )
-            figures = (f"{seconds:.1f} s, {peak:.1f} GB" for seconds, peak in (ours, theirs))
-            lines.append([f"{rows:,}", format, *figures, f"{theirs[0] / ours[0]:.1f}x"])
-    print_table(["Rows", "Format", "`drem score`", "pandas and LightGBM", "Speed-up"], lines)
+def lines(folder: str, rounds: int) -> Iterator[list[object]]:
+    apart(fit_model, model := f"{folder}/model")
+    apart(fit_trees, trees := f"{folder}/trees.txt")
+    for rows, items, format in TABLES:
+        data, out = f"{folder}/logs.{format}", f"{folder}/out.{format}"
+        apart(write_logs, data, rows, items)
+        ours = "-m", "drem_tf", "score", "--model", model, "--data", data, "--out", out
+        rivals = {words: partial(partial, python, *words) for words in (ours, ("-c", PEER, trees, data, out))}
+        yield [f"{rows:,}", items, format, *contest(*race(rivals, rounds).values())]
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        print_table(["Rows", "Items", "Format", *CONTEST], lines(scratch, parser.parse_args().rounds))

@@ -1,10 +1,4 @@
-"""Big simulated tables for the benchmarks of files, and calls measured in a process of their own."""
-
-import multiprocessing
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+"""Big simulated tables for the benchmarks of files."""
 
 import numpy as np
 import pyarrow as pa
@@ -29,31 +23,3 @@ def write_logs(path: str, rows: int, items: int = 20) -> None:
 
     with writer.replacing(path) as file:
         writer.write(map(block, range(max(1, round(rows / _BLOCK_ROWS)))), file, path)
-
-
-def apart(function: Callable[..., object], *args: object) -> tuple[float, float]:
-    """The seconds and peak gigabytes of a call in a new process, imports included."""
-    start = time.perf_counter()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        peak = pool.submit(_peak_of, function, *args).result()
-    return time.perf_counter() - start, peak
-
-
-def fit_small_model(out: str) -> None:
-    """The default model for the simulated tables. How long it trains does not change its speed."""
-    from drem_tf.jobs.fit import fit
-
-    simulation = simulate(1000)
-    fit(simulation.table, simulation.config.replace(training={"epochs": 1}), out)
-
-
-def score_file(model: str, data: str, out: str) -> None:
-    from drem_tf.jobs.score import score
-
-    score(model, data, out)
-
-
-def _peak_of(function: Callable[..., object], *args: object) -> float:
-    function(*args)
-    # Not getrusage, whose peak is inherited from the parent process.
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e6

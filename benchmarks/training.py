@@ -1,22 +1,22 @@
-"""Requests per second in training `drem`, beside the same backbone with the paper's formulas written out.
+"""Training `drem`, beside the same backbone with the paper's formulas written out.
 
-The peer pads every request to the longest and runs in a plain `fit` under XLA, with as many steps an epoch.
-Rates are those of the epochs after the first.
-python -m benchmarks.training [--kuairand TABLE CONFIG]
+The peer pads every request to the longest and runs in a plain `fit`, with as many steps an epoch.
 """
 
 import argparse
-import time
+import functools
+from collections.abc import Callable
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.timing import print_table
+from benchmarks.timing import print_table, quickest, race, speed_up
 from drem_tf import ops
 from drem_tf.config import Config
 from drem_tf.data.logs import load
 from drem_tf.data.requests import Requests
+from drem_tf.data.scales import from_logits, to_logits
 from drem_tf.data.simulator import simulate
 from drem_tf.models import FeatureStatistics, Ranker
 from drem_tf.models.encoder import Items, raw_columns
@@ -49,40 +49,52 @@ class Literal(keras.Model):
         return s
 
 
+def ours(requests: Requests) -> Callable[[], object]:
+    @functools.cache
+    def trainer() -> Trainer:
+        config = requests.config
+        noise = NoiseModel.given(dict.fromkeys(config.tasks, VARIANCE))
+        statistics = FeatureStatistics.of([requests], config)
+        return Trainer(config, statistics, noise, [requests], [requests.take(np.arange(1))])
+
+    return lambda: trainer().fit(0)
+
+
+def literal(requests: Requests, jit_compile: bool) -> Callable[[], object]:
+    config = requests.config
+
+    @functools.cache
+    def fit() -> Callable[[], object]:
+        ranker = Ranker(config, FeatureStatistics.of([requests], config))
+        slots = np.arange(requests.sizes.max())
+        mask = slots < requests.sizes[:, None]
+        rows = np.where(mask, requests.offsets[:-1, None] + slots, 0)
+        columns = {name: values[rows] for name, values in raw_columns(requests, config).items()}
+        items = tuple(ranker.encoder(columns, tf.constant(mask)))
+        batch = max(1, round(config.training.batch_items / requests.sizes.mean()))
+        data = tf.data.Dataset.from_tensor_slices((items,)).batch(batch, drop_remainder=True).cache()
+        model = Literal(ranker)
+        model.compile("adam", jit_compile=jit_compile)
+        return functools.partial(model.fit, data, epochs=config.training.epochs, verbose=0)
+
+    return lambda: fit()()
+
+
 def contest(requests: Requests, backbone: str) -> list[str]:
     # EMER's own additions are off, as the peer has none.
     options = {"evolve": False, "posterior_weight": 0} if backbone == "emer" else {}
-    epochs = 2 if backbone == "emer" else 4
+    epochs = 1 if backbone == "emer" else 2
     model = {"backbone": backbone, "method": "drem", "backbone_options": options}
-    config = requests.config.replace(model=model, training={"epochs": epochs, "patience": epochs})
-    requests = requests.take(np.flatnonzero(requests.sizes > 1))
-    statistics = FeatureStatistics.of([requests], config)
-    noise = NoiseModel.given(dict.fromkeys(config.tasks, VARIANCE))
-
-    start = time.perf_counter()
-    trainer = Trainer(config, statistics, noise, [requests], [requests.take(np.arange(1))])
-    ours = [epoch["seconds"] for epoch in trainer.fit(0)[1]]
-    ours[0] = time.perf_counter() - start - sum(ours[1:])
-    ends = [time.perf_counter()]
-
-    ranker, slots = Ranker(config, statistics), np.arange(requests.sizes.max())
-    mask = slots < requests.sizes[:, None]
-    rows = np.where(mask, requests.offsets[:-1, None] + slots, 0)
-    items = ranker.encoder({n: v[rows] for n, v in raw_columns(requests, config).items()}, tf.constant(mask))
-    batch = max(1, round(config.training.batch_items / requests.sizes.mean()))
-    data = tf.data.Dataset.from_tensor_slices((tuple(items),)).batch(batch, drop_remainder=True).cache()
-    peer = Literal(ranker)
-    peer.compile("adam", jit_compile=True)
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    peer.fit(data, epochs=epochs, callbacks=[clock], verbose=0)
-    theirs = np.diff(ends)
-
-    our_rate, their_rate = (len(requests) / np.median(seconds[1:]) for seconds in (ours, theirs))
+    config = requests.config.replace(model=model, training={"epochs": epochs})
+    requests = Requests(requests.table, requests.offsets, config).take(np.flatnonzero(requests.sizes > 1))
+    rivals = {jit: functools.partial(literal, requests, jit) for jit in (True, False)}
+    us, *peers = race({"ours": functools.partial(ours, requests), **rivals}, rounds=2).values()
+    peer = quickest(peers)
     return [
-        f"{our_rate:,.0f}",
-        f"{their_rate:,.0f}",
-        f"{our_rate / their_rate:.1f}x",
-        f"{ours[0]:.0f} / {theirs[0]:.0f}",
+        *(f"{epochs * len(requests) / side.seconds:,.0f}" for side in (us, peer)),
+        speed_up(us, peer),
+        " / ".join(f"{side.first - side.seconds:.0f}" for side in (us, peer)),
+        f"{us.peak:.1f} / {peer.peak:.1f}",
     ]
 
 
@@ -91,13 +103,27 @@ def main() -> None:
     parser.add_argument("--kuairand", nargs=2, metavar=("TABLE", "CONFIG"))
     parser.add_argument("--backbones", nargs="+", default=["mlp", "emer"])
     args = parser.parse_args()
-    long = simulate(160, 500).requests
-    tables = {"500 items": long.with_logits(long.logits.round(2))}
+    long = simulate(120, 500).requests
+    tables = {
+        "500 items": long.with_logits(
+            to_logits(from_logits(long.logits, "probability").round(3), "probability")
+        )
+    }
     if args.kuairand:
         whole = load(args.kuairand[0], Config.load(args.kuairand[1]))
-        tables["KuaiRand"] = whole.take(np.arange(0, len(whole), 4))
-    header = ["Lists", "Backbone", "Ours, requests/s", "Literal", "Speed-up", "First epoch with set-up, s"]
-    print_table(header, ([name, b, *contest(r, b)] for name, r in tables.items() for b in args.backbones))
+        tables["A quarter of KuaiRand"] = whole.take(np.arange(0, len(whole), 4))
+    header = [
+        "Lists",
+        "Backbone",
+        "Ours, requests/s",
+        "Peer",
+        "Speed-up",
+        "Set-up, s",
+        "Peak GB, ours / peer",
+    ]
+    print_table(
+        header, ([name, f"`{b}`", *contest(r, b)] for name, r in tables.items() for b in args.backbones)
+    )
 
 
 if __name__ == "__main__":
