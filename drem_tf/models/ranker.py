@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from drem_tf import catalog
 from drem_tf.config import Config
-from drem_tf.errors import check_version
+from drem_tf.errors import InputError, check_version
 from drem_tf.models.backbone import Blueprint
 from drem_tf.models.encoder import Encoder, Items
 from drem_tf.models.statistics import FeatureStatistics
@@ -105,4 +105,10 @@ class Ranker(keras.Model):
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Ranker":
-        return keras.saving.load_model(path)
+        """Opens a `.keras` file, whose code, if it has any, is refused and not run."""
+        try:
+            return keras.saving.load_model(path, safe_mode=True)
+        except (TypeError, ValueError) as error:
+            # Keras wraps what `from_config` raised in pages of advice.
+            own = error.__context__ if isinstance(error.__context__, InputError) else error
+            raise InputError(f"{path} is not a ranker that this release can open. {own}") from error

@@ -8,11 +8,11 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from drem_tf.errors import InputError
-from drem_tf.serving import samples, saved_model, versions
+from drem_tf.serving import graphs, samples, saved_model, versions
 from drem_tf.serving.served_model import ServedModel
 
-# The server has no Python and no XLA. Random ops would mean that a twin was left in.
-_UNSERVABLE = ("PyFunc", "EagerPyFunc", "Xla", "Random", "StatelessRandom", "CheckNumerics")
+# The server has no XLA. Random ops would mean that a twin was left in.
+_UNSERVABLE = ("Xla", "Random", "StatelessRandom", "CheckNumerics")
 
 
 def check(folder: str | os.PathLike[str]) -> list[str]:
@@ -37,13 +37,8 @@ def batch_like_server(calls: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np
     return batch
 
 
-def graph_nodes(folder: str) -> list[tf.compat.v1.NodeDef]:
-    graph = saved_model.read_graph(folder).meta_graphs[0].graph_def
-    return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-
-
 def _graph_faults(folder: str) -> Iterator[str]:
-    nodes = graph_nodes(folder)
+    nodes = graphs.nodes(graphs.read(folder).meta_graphs[0].graph_def)
     for op in sorted({node.op for node in nodes if node.op.startswith(_UNSERVABLE)}):
         yield f"The graph holds the op {op}, which does not belong in a served model."
     if any("_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b for node in nodes):

@@ -7,13 +7,12 @@ import re
 from collections.abc import Callable
 
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from drem_tf.config import Config
 from drem_tf.models.ranker import Ranker, input_specs
 from drem_tf.noise import NoiseModel
-from drem_tf.serving import samples, signatures, versions
+from drem_tf.serving import graphs, samples, signatures, versions
 
 WARMUP = "tf_serving_warmup_requests"
 
@@ -62,11 +61,6 @@ def export(ranker: Ranker, folder: str | os.PathLike[str], noise: NoiseModel) ->
     _write_warmup(versions.extra_path(folder, WARMUP), config)
 
 
-def read_graph(folder: str) -> saved_model_pb2.SavedModel:
-    with tf.io.gfile.GFile(os.path.join(folder, versions.GRAPH), "rb") as file:
-        return saved_model_pb2.SavedModel.FromString(file.read())
-
-
 def _is_plain(name: str) -> bool:
     return bool(re.fullmatch("[a-z][a-z0-9_]*", name)) and not keyword.iskeyword(name)
 
@@ -74,7 +68,7 @@ def _is_plain(name: str) -> bool:
 def _restore_names(folder: str, names: dict[str, str]) -> None:
     if not names:
         return
-    model = read_graph(folder)
+    model = graphs.read(folder)
     for signature in model.meta_graphs[0].signature_def.values():
         for alias in names.keys() & signature.inputs.keys():
             signature.inputs[names[alias]].CopyFrom(signature.inputs[alias])

@@ -1,18 +1,13 @@
 """An export, called the way the server calls it: as a graph, by the tensor names of its signatures."""
 
-import glob
 import os
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
-import tensorflow as tf
 
 from drem_tf.data.requests import Requests
-from drem_tf.errors import InputError
 from drem_tf.models.encoder import raw_columns
-from drem_tf.serving import versions
+from drem_tf.serving import graphs, versions
 
 # Slots per call. Long lists get fewer, since attention needs memory for every pair.
 _SLOTS, _PAIRS = 2**14, 2**22
@@ -24,15 +19,7 @@ class ServedModel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.folder = versions.find(path)
         self.config = versions.read_config(self.folder)
-        self._session = tf.compat.v1.Session(graph=tf.Graph())
-        try:
-            with self._session.graph.as_default(), _literal(self.folder) as folder:
-                loaded = tf.compat.v1.saved_model.load(self._session, ["serve"], folder)
-        except (OSError, ValueError, tf.errors.OpError) as error:
-            raise InputError(
-                f"The model in {self.folder} is damaged: {str(error).splitlines()[0]}"
-            ) from error
-        self.signatures = loaded.signature_def
+        self._session, self.signatures = graphs.load(self.folder)
 
     @property
     def refused(self) -> bool:
@@ -71,14 +58,3 @@ class ServedModel:
                 for result, name in zip(results, shapes, strict=True):
                     result[rows[real]] = outputs[name][real]
         return results
-
-
-@contextmanager
-def _literal(folder: str) -> Iterator[str]:
-    """Another path to `folder` if its own has *, ? or [, which TensorFlow would take for wildcards."""
-    if glob.escape(folder) == folder:
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        os.symlink(os.path.abspath(folder), link := os.path.join(scratch, "model"))
-        yield link

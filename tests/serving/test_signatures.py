@@ -9,7 +9,8 @@ from drem_tf import serving
 from drem_tf.catalog import BACKBONES
 from drem_tf.config import MAX_ITEMS, Config
 from drem_tf.data.requests import Requests
-from drem_tf.serving.checks import batch_like_server, graph_nodes
+from drem_tf.serving import graphs
+from drem_tf.serving.checks import batch_like_server
 from drem_tf.serving.samples import as_examples, sample_request
 from drem_tf.serving.signatures import NO_SCORE
 from tests.rankers import dense, noise_for, ranker_for, scores_of
@@ -124,7 +125,10 @@ def test_a_malformed_example_leaves_its_neighbours_alone(exported):
 
 def test_drem_adds_no_op_to_the_served_graph(exported):
     base, *others = (
-        Counter(node.op for node in graph_nodes(exported("mlp", method)[1].folder))
+        Counter(
+            node.op
+            for node in graphs.nodes(graphs.read(exported("mlp", method)[1].folder).meta_graphs[0].graph_def)
+        )
         for method in ("base", "drem", "drem_plus")
     )
     assert others == [base, base]
