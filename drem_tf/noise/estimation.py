@@ -20,6 +20,8 @@ from drem_tf.noise.statistics import NoiseStatistics, layout, replicas, variance
 
 _BUCKETS = 10
 _FLIP_GROUPS = 4000
+# No useful upstream's log-odds are this noisy, so a raw score that seems to be is on another scale.
+_MOST_LOGIT_VARIANCE = 4.0
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,8 @@ def estimate(statistics: NoiseStatistics, config: Config) -> NoiseModel:
     described = {}
     for (evidence, pairs), (count, total) in zip(tasks, statistics.predictions.T, strict=True):
         name, profile, accuracy = evidence.name, profiles[evidence.name], pairs.accuracy()
+        if config.tasks[name].kind == "logit" and notes.beats_chance(accuracy):
+            profile = _unless_on_another_scale(evidence, profile)
         described[name] = _describe(evidence, profile).model_copy(
             update={
                 "kind": config.tasks[name].kind,
@@ -89,6 +93,17 @@ def _without_pairs(evidence: Evidence, config: Config) -> Profile | None:
     if config.noise.estimator == "probit" and evidence.calibration.link is Link.LOGISTIC:
         return probit.estimate(evidence)
     return None
+
+
+def _unless_on_another_scale(evidence: Evidence, profile: Profile) -> Profile:
+    """Feedback follows a score on a wide scale less than one for one, just as it does a noisy one."""
+    if profile.source != "pair_slope" or evidence.calibration.link is not Link.LOGISTIC:
+        return profile
+    if profile.over(np.ones(len(evidence.logits), bool)).variance <= _MOST_LOGIT_VARIANCE:
+        return profile
+    return pair_slope.assumed(
+        evidence, "The scores are on a wider scale than log-odds, which hides the noise."
+    )
 
 
 def _describe(evidence: Evidence, profile: Profile) -> TaskNoise:

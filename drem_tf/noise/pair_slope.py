@@ -23,15 +23,17 @@ def estimate(tasks: list[tuple[Evidence, Pairs]]) -> dict[str, Profile]:
         support = sum((fit.posterior.covariance_support for fit in fits.values()), np.zeros(1))
         for fit in fits.values() if remaining else ():
             fit.refine(support)
-    return {e.name: fits[e.name].profile(support) if e.name in fits else _assumed(e, p) for e, p in tasks}
+    too_few = "Feedback tells shown items apart in only {} requests, too few to measure the noise."
+    return {
+        e.name: fits[e.name].profile(support) if e.name in fits else assumed(e, too_few.format(pairs.groups))
+        for e, pairs in tasks
+    }
 
 
-def _assumed(evidence: Evidence, pairs: Pairs) -> Profile:
+def assumed(evidence: Evidence, reason: str) -> Profile:
+    """What stands in where the feedback cannot show the noise."""
     variance = bounded(USUAL_SHARE * evidence.spread, 0, _MOST_SHARE * evidence.spread)
-    note = (
-        f"Feedback tells shown items apart in only {pairs.groups} requests, too few to measure the noise. "
-        f"It is assumed to be {USUAL_SHARE:.0%} of the predictions' variance within requests."
-    )
+    note = f"{reason} It is assumed to be {USUAL_SHARE:.0%} of the predictions' variance within requests."
     return Profile.constant("assumed", variance, note)
 
 
@@ -111,6 +113,6 @@ class _Fit:
 
 
 _MOSTLY_NOISE = (
-    "Nearly all of the predictions' variance within requests counts as noise. A raw score on too wide a "
-    "scale, or an overconfident model, looks the same."
+    "Nearly all of the predictions' variance within requests counts as noise. An overconfident model "
+    "looks the same."
 )

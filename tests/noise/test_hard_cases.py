@@ -57,11 +57,12 @@ def test_an_underconfident_upstream():
     assert "underconfident" in notes
 
 
-def test_a_raw_score_on_a_wide_scale():
-    task, notes = first_task(pctr=LOGITS * 100 + 5000)
+@pytest.mark.parametrize("scale", [5, 100])
+def test_the_scale_of_a_raw_score_is_not_taken_for_noise(scale):
+    task, notes = first_task(pctr=LOGITS * scale + 5000)
     assert task.beats_chance
-    assert task.variance < task.spread
-    assert "too wide a scale" in notes
+    assert (task.source, task.reliability) == ("assumed", pytest.approx(0.8))
+    assert "wider scale" in notes
 
 
 def test_a_task_that_repeats_another():
