@@ -51,7 +51,12 @@ def noise(data: files.Path, config: Config, beam_args: Sequence[str] = ()) -> No
 
 
 def score(
-    model: files.Path, data: files.Path, out: files.Path, beam_args: Sequence[str] = (), explain: bool = False
+    model: files.Path,
+    data: files.Path,
+    out: files.Path,
+    beam_args: Sequence[str] = (),
+    explain: bool = False,
+    decimal: str | None = None,
 ) -> None:
     """Like `drem_tf.jobs.score.score`, but `out` is a folder of files, whose names follow the input's order.
 
@@ -66,7 +71,7 @@ def score(
     writer.check_name(out)
     pipeline = beam.Pipeline(argv=runners.arguments(beam_args))
     model = serving.find(files.absolute(model))
-    config = scoring_config(serving.read_config(model))
+    config = scoring_config(serving.read_config(model), decimal)
     pieces = shards.checked_pieces(data, config)
     _clear(out, {piece.path for piece in pieces})
     extension = re.findall(r"\.\w+(?:\.gz|\.zst)?$", out, re.IGNORECASE)[0]

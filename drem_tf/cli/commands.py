@@ -71,11 +71,11 @@ def score(args: Namespace, console: Console) -> None:
     if args.beam_args or "://" in args.data or "://" in args.out:
         from beam import jobs
 
-        jobs.score(args.model, args.data, args.out, args.beam_args, args.explain)
+        jobs.score(args.model, args.data, args.out, args.beam_args, args.explain, args.decimal)
     else:
         from drem_tf.jobs.score import score
 
-        score(args.model, args.data, args.out, explain=args.explain)
+        score(args.model, args.data, args.out, args.explain, args.decimal)
     console.out(f"Scores  {args.out}")
 
 

@@ -95,6 +95,7 @@ def parser() -> argparse.ArgumentParser:
     add("--data", required=True, help=_DATA)
     add("--out", required=True, metavar="FILE", help="a .parquet, .csv or .jsonl file; on Beam, a folder")
     add("--explain", action="store_true", help="add each task's share of the score, and the remainder")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', where a text file leaves it open")
 
     add = command("compare", "train several methods with the same splits and budget, and compare them")
     training_job(add)

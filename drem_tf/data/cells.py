@@ -159,7 +159,8 @@ def _spelled_numbers(values: pa.Array) -> pa.Array:
     refuse(_matches(text, r"^[\d.,\s]+%$"), "a percentage. Write it as a fraction between 0 and 1.")
     refuse(
         _matches(text, r"^[+-]?\d*,\d+(e[+-]?\d+)?$"),
-        'ambiguous. Set data.decimal to "," for decimal commas, or to "." for thousands.',
+        'ambiguous. Set data.decimal (for `drem score`, --decimal) to "," for decimal commas, '
+        'or to "." for thousands.',
     )
     refuse(~_matches(text, _NUMBER), "not a number.")
     return pc.utf8_ltrim(text, "+").cast(pa.float64())

@@ -29,7 +29,7 @@ Path = str | os.PathLike[str]
 _logger = logging.getLogger(__name__)
 
 
-def score(model: Path, data: Path, out: Path, explain: bool = False) -> None:
+def score(model: Path, data: Path, out: Path, explain: bool = False, decimal: str | None = None) -> None:
     """Scores `data` with the model in a run's folder or a SavedModel's, and writes the file `out`."""
     out = os.fspath(out)
     writer.check_name(out)
@@ -41,7 +41,7 @@ def score(model: Path, data: Path, out: Path, explain: bool = False) -> None:
 
     served = ServedModel(model)
     _logger.info(f"Scoring with {served.folder}" + ", which the gate refused" * served.refused)
-    config = scoring_config(served.config)
+    config = scoring_config(served.config, decimal)
     with writer.replacing(out) as file:
         tables = numbered(logs.checked_files(pieces, config))
         chunks = logs.grouped(tables, config, grouping.shard_count(pieces))
@@ -62,11 +62,14 @@ def score_table(model: Path, table: Any, explain: bool = False) -> Any:
     return added.to_pandas().set_index(table.index) if hasattr(table, "iloc") else added
 
 
-def scoring_config(config: Config) -> Config:
-    """A model's config cut down to the request column and the model's inputs."""
+def scoring_config(config: Config, decimal: str | None = None) -> Config:
+    """A model's config cut down to the request column and the model's inputs.
+
+    The file to score need not be written as the training logs were, so their `decimal` does not carry over.
+    """
     return Config.parse(
         {
-            "data": {"request": config.data.request},
+            "data": {"request": config.data.request, "decimal": decimal},
             "tasks": {name: {"kind": task.kind} for name, task in config.tasks.items()},
             "features": config.features.model_dump(),
         }

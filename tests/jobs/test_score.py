@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from drem_tf import serving
+from drem_tf.cli.main import main
 from drem_tf.config import Config
 from drem_tf.data import grouping, reader
 from drem_tf.errors import InputError
@@ -164,3 +165,12 @@ def test_earlier_scores_in_the_data_folder_are_not_scored_again(tmp_path, frame)
     score("model", tmp_path, tmp_path / "out.csv")
     with pytest.raises(InputError, match="one of the files to be scored"):
         score("model", tmp_path, tmp_path / "out.csv")
+
+
+def test_the_advice_on_an_ambiguous_number_can_be_followed(tmp_path, capfd):
+    (tmp_path / "in.csv").write_text("request;pctr;pltr\na;1,000;0\na;0;0\n")
+    words = ["score", "--model", "model", "--data", f"{tmp_path}/in.csv", "--out", f"{tmp_path}/out.parquet"]
+    assert main(words) == 2
+    assert "--decimal" in capfd.readouterr().err
+    assert main([*words, "--decimal", ","]) == 0
+    assert pd.read_parquet(tmp_path / "out.parquet").score.tolist() == [0.5, -0.5]
