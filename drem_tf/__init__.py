@@ -38,7 +38,7 @@ _LAZY = {
     "ServedModel": "drem_tf.serving:ServedModel",
     "fit": "drem_tf.jobs.fit:fit",
     "load_requests": "drem_tf.data.logs:load",
-    "make_dataset": "drem_tf.data.dataset:make_dataset",
+    "make_dataset": "drem_tf.dataset:make_dataset",
     "measure_noise": "drem_tf.noise:measure_noise",
     "simulate": "drem_tf.data.simulator:simulate",
 }
@@ -46,9 +46,9 @@ _LAZY = {
 if TYPE_CHECKING:
     from drem_tf import layers, losses, methods, metrics, ops
     from drem_tf.config import Config
-    from drem_tf.data.dataset import make_dataset
     from drem_tf.data.logs import load as load_requests
     from drem_tf.data.simulator import simulate
+    from drem_tf.dataset import make_dataset
     from drem_tf.errors import InputError
     from drem_tf.jobs.fit import fit
     from drem_tf.models import Ranker

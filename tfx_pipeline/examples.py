@@ -16,10 +16,10 @@ from tfx.types import Artifact, artifact_utils
 from tfx_bsl.coders import example_coder
 
 from drem_tf.config import Config
-from drem_tf.data import columns
+from drem_tf.data import columns, grouping
 from drem_tf.data.requests import Requests
 
-_CHUNK_BYTES = 2**25
+_PARSED_BYTES = 2**25
 
 
 def encode(requests: Requests) -> list[bytes]:
@@ -32,7 +32,7 @@ def encode(requests: Requests) -> list[bytes]:
 
 
 def decode(records: Sequence[bytes], config: Config) -> Requests:
-    """The config's columns, with the requests in order of their keys."""
+    """The config's columns of the examples."""
     # A number is stored as text if the config that wrote it also used it as a category.
     stored = tf.train.Example.FromString(records[0]).features.feature
     kinds = {n: tf.string if stored[n].HasField("bytes_list") else tf.float32 for n in columns.roles(config)}
@@ -40,9 +40,7 @@ def decode(records: Sequence[bytes], config: Config) -> Requests:
     lists = tf.io.parse_example(tf.constant(records), {n: tf.io.RaggedFeature(t) for n, t in kinds.items()})
     arrays = [_to_arrow(lists[field.name].values, field.type) for field in columns.schema(config)]
     offsets = lists[config.data.request].row_splits.numpy().astype(np.int64)
-    requests = Requests(pa.table(arrays, list(kinds)), offsets, config)
-    # Runners write records in any order, and training should not depend on it.
-    return requests.take(np.argsort(requests.keys))
+    return Requests(pa.table(arrays, list(kinds)), offsets, config)
 
 
 def _to_arrow(values: tf.Tensor, type: pa.DataType) -> pa.Array:
@@ -75,18 +73,22 @@ def files_in(folder: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Chunks:
-    """The requests in some files, as chunks of bounded size that can be gone through any number of times."""
+    """The requests in some files, in the chunks of `drem fit`. It can be gone through again."""
 
     paths: Sequence[str]
     config: Config
 
     def __iter__(self) -> Iterator[Requests]:
+        return grouping.evenly(self._parsed())
+
+    def _parsed(self) -> Iterator[Requests]:
         held: list[bytes] = []
         size = 0
-        for batch in tf.data.TFRecordDataset(self.paths, "GZIP").batch(256).prefetch(64).as_numpy_iterator():
+        records = tf.data.TFRecordDataset(self.paths, "GZIP").batch(256).prefetch(8)
+        for batch in records.as_numpy_iterator():
             held.extend(batch)
             size += sum(map(len, batch))
-            if size >= _CHUNK_BYTES:
+            if size >= _PARSED_BYTES:
                 yield decode(held, self.config)
                 held, size = [], 0
         if held:

@@ -12,7 +12,7 @@ from drem_tf.config import Config
 from drem_tf.data.logs import Chunks, Logs
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
-from drem_tf.evaluation import Scorer, formulas, names
+from drem_tf.evaluation import Scorer, names
 from drem_tf.models import FeatureStatistics
 
 _GRADES = 32
@@ -84,14 +84,14 @@ class Boosted:
         ]
         columns = [code.fill_null(-1).to_numpy() for code in codes]
         columns += [requests.numbers(name) for name in self._config.features.numeric]
-        relative = requests.logits - formulas.request_means(requests, requests.logits)[requests.owners]
+        relative = requests.logits - requests.means(requests.logits)[requests.owners]
         return np.column_stack([*columns, requests.logits, relative]).astype(np.float32)
 
     def _shown(self, chunks: Chunks) -> list[np.ndarray]:
         """Features, labels and the size of each request, for the rows that have feedback."""
         parts = []
         for requests in chunks:
-            sizes = np.bincount(requests.owners[requests.shown])
+            sizes = requests.shown_sizes
             labels = np.nan_to_num(requests.labels[requests.shown])
             parts.append((self._features(requests)[requests.shown], labels, sizes[sizes > 0]))
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]

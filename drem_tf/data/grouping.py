@@ -24,13 +24,16 @@ def shards_for(rows: int) -> int:
 
 
 def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[int, pa.Table]]:
-    """The table's rows by shard. All rows of a request, from whatever table, go to the same one."""
+    """The table's rows by shard. All rows of a request, from whatever table, go to the same one.
+
+    Each shard is a range of keys, so that the grouped shards, end to end, are in one order however many.
+    """
     ids = table[config.data.request].combine_chunks()
     if shards == 1:
         yield 0, table
         return
     keys = hash_text(ids)
-    owners = (keys % np.uint64(shards)).astype(np.min_scalar_type(shards))
+    owners = ((keys >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)).astype(np.min_scalar_type(shards))
     order = np.argsort(owners, kind="stable")
     counts = np.bincount(owners, minlength=shards)
     for shard, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])):
@@ -62,6 +65,26 @@ def group(table: pa.Table, config: Config) -> Requests:
     keys = places[codes] << np.uint64(32) | mix(content, 0) >> np.uint64(32)
     order = _settle_ties(np.argsort(keys), keys, table)
     return Requests(table.take(order), np.concatenate([[0], np.cumsum(sizes[by_key])]), config)
+
+
+def evenly(chunks: Iterable[Requests]) -> Iterator[Requests]:
+    """The same requests in chunks of about a shard's rows, cut in the same places however they came."""
+    held: list[Requests] = []
+    for requests in chunks:
+        held.append(requests)
+        while sum(part.table.num_rows for part in held) >= SHARD_ROWS:
+            whole = _joined(held)
+            cut = int(np.searchsorted(whole.offsets, SHARD_ROWS))
+            rows = whole.offsets[cut]
+            yield Requests(whole.table[:rows], whole.offsets[: cut + 1], whole.config)
+            held = [Requests(whole.table[rows:], whole.offsets[cut:] - rows, whole.config)]
+    if sum(map(len, held)):
+        yield _joined(held)
+
+
+def _joined(parts: list[Requests]) -> Requests:
+    table = pa.concat_tables([part.table for part in parts]).combine_chunks()
+    return Requests(table, np.cumsum(np.concatenate([[0], *(part.sizes for part in parts)])), parts[0].config)
 
 
 def _settle_ties(order: np.ndarray, keys: np.ndarray, table: pa.Table) -> np.ndarray:

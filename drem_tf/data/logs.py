@@ -26,7 +26,10 @@ _logger = logging.getLogger(__name__)
 
 
 class Chunks:
-    """Chunks of whole requests, none empty, that can be gone through any number of times."""
+    """Chunks of whole requests, none empty, that can be gone through any number of times.
+
+    They depend on the rows alone, and so does training: not on the files' format, size or order.
+    """
 
     def __init__(self, config: Config, on_disk: bool) -> None:
         self._config = config
@@ -35,15 +38,14 @@ class Chunks:
 
     def append(self, requests: Requests) -> None:
         if len(requests):
-            self._tables.add(len(self), requests.table)
+            self._tables.add(len(self._offsets), requests.table)
             self._offsets.append(requests.offsets)
 
-    def __len__(self) -> int:
-        return len(self._offsets)
-
     def __iter__(self) -> Iterator[Requests]:
-        for index, offsets in enumerate(self._offsets):
-            yield Requests(self._tables.get(index), offsets, self._config)
+        stored = enumerate(self._offsets)
+        return grouping.evenly(
+            Requests(self._tables.get(at), offsets, self._config) for at, offsets in stored
+        )
 
     def close(self) -> None:
         self._tables.close()

@@ -76,6 +76,11 @@ class Requests:
         return ~np.isnan(self._logged_labels).all(axis=1)
 
     @cached_property
+    def shown_sizes(self) -> np.ndarray:
+        """[R] shown items per request."""
+        return np.bincount(self.owners[self.shown], minlength=len(self))
+
+    @cached_property
     def labels(self) -> np.ndarray:
         """[M, K] feedback; NaN where the row was not shown or the task has no label."""
         return np.where(self.shown[:, None], self._logged_labels, np.float32("nan"))
@@ -84,6 +89,14 @@ class Requests:
     def _logged_labels(self) -> np.ndarray:
         none = np.full(self.table.num_rows, np.nan, np.float32)
         return np.stack([self.numbers(t.label) if t.label else none for t in self.config.tasks.values()], -1)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """[R, C] each request's mean of `values` [M, C], NaN left out; 0 where it has none."""
+        starts, counts, missing = self.offsets[:-1], self.sizes[:, None], np.isnan(values)
+        if missing.any():
+            values = np.where(missing, 0, values)
+            counts = np.maximum(counts - np.add.reduceat(missing, starts), 1)
+        return (np.add.reduceat(values, starts) / counts).astype(np.float32)
 
     def with_logits(self, logits: np.ndarray) -> "Requests":
         """The same requests, had the upstream model given these [M, K] logits."""

@@ -10,7 +10,7 @@ from drem_tf import ops
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import from_logits
-from drem_tf.evaluation import formulas, names
+from drem_tf.evaluation import names
 from drem_tf.evaluation.measurements import Measurements
 from drem_tf.evaluation.tally import Tally
 from drem_tf.evaluation.user_values import ratio
@@ -100,7 +100,7 @@ def _influence(requests: Requests, pairs: np.ndarray, scores: np.ndarray, shares
     # Scores that were not finite have no shares, and are left out.
     known = np.isfinite(shares).all(axis=1, keepdims=True)
     scores, shares = np.where(known, scores[:, None], 0), np.where(known, shares, 0)
-    centred = scores - formulas.request_means(requests, scores)[requests.owners].astype(np.float64)
+    centred = scores - requests.means(scores)[requests.owners].astype(np.float64)
     changes = (_order(scores + shares, pairs) - _order(scores, pairs)) / 2
     return {
         "score spread": np.square(centred).sum(),

@@ -41,13 +41,4 @@ def filled_logits(requests: Requests) -> np.ndarray:
     missing = np.isnan(requests.logits)
     if not missing.any():
         return requests.logits
-    return np.where(missing, request_means(requests, requests.logits)[requests.owners], requests.logits)
-
-
-def request_means(requests: Requests, values: np.ndarray) -> np.ndarray:
-    """[R, K] each request's mean of `values` [M, K], NaN left out; 0 where it has none."""
-    known = ~np.isnan(values)
-    sums, counts = (
-        np.add.reduceat(x, requests.offsets[:-1]) for x in (np.where(known, values, 0), 1 * known)
-    )
-    return (sums / np.maximum(counts, 1)).astype(np.float32)
+    return np.where(missing, requests.means(requests.logits)[requests.owners], requests.logits)

@@ -32,11 +32,10 @@ def feedback_metrics(requests: Requests, scores: np.ndarray, k: int) -> dict[str
 
 def shown_only(requests: Requests) -> tuple[np.ndarray, Requests]:
     """Which requests have a shown row, and those cut down to their shown rows: often 6 of 500."""
-    sizes = np.bincount(requests.owners[requests.shown], minlength=len(requests))
-    kept = np.flatnonzero(sizes)
+    kept = np.flatnonzero(requests.shown_sizes)
     if requests.shown.all():
         return kept, requests
-    offsets = np.concatenate([[0], np.cumsum(sizes[kept])])
+    offsets = np.concatenate([[0], np.cumsum(requests.shown_sizes[kept])])
     return kept, Requests(requests.table.take(np.flatnonzero(requests.shown)), offsets, requests.config)
 
 

@@ -97,7 +97,7 @@ def _exposure(requests: Requests) -> dict:
     config = requests.config
     impressions = requests.sizes
     if config.data.shown or any(task.label for task in config.tasks.values()):
-        impressions = np.maximum(np.bincount(requests.owners[requests.shown], minlength=len(requests)), 1)
+        impressions = np.maximum(requests.shown_sizes, 1)
     return {
         "requests": np.ones((len(requests), 1), np.float32),
         "impressions": impressions[:, None].astype("f4"),

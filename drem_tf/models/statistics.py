@@ -1,14 +1,16 @@
 """What a model must know about the training data before it is built."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from drem_tf import ops
-from drem_tf.config import Config, Kind
+from drem_tf.config import Config, Features, Kind
 from drem_tf.data.requests import Requests
 
 
@@ -43,25 +45,20 @@ class FeatureStatistics:
     @classmethod
     def of(cls, chunks: Iterable[Requests], config: Config) -> "FeatureStatistics":
         features = config.features
-        counts: dict[str, Counter[str]] = {name: Counter() for name in features.categorical}
+        counts: dict[str, list[pa.Table]] = {name: [] for name in features.categorical}
         sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
         for requests in chunks:
-            for name, counter in counts.items():
-                values, times = requests.text(name).value_counts().flatten()
-                counter.update(dict(zip(values.to_numpy(False), times.to_numpy().tolist(), strict=True)))
+            for name, parts in counts.items():
+                parts.append(pa.table(requests.text(name).value_counts().flatten(), ["value", "count"]))
             numbers = {name: requests.numbers(name) for name in (*config.tasks, *features.numeric)}
             for name, column in summarised(config, numbers).items():
                 x = np.asarray(column, np.float64)
                 x = x[~np.isnan(x)]
                 sums[name] += len(x), x.sum(), np.square(x).sum()
 
-        def vocabulary(counter: Counter[str]) -> list[str]:
-            common = [(n, value) for value, n in counter.items() if value and n >= features.min_count]
-            return [value for _, value in sorted(common, reverse=True)[: features.max_vocabulary]]
-
         moments = {name: (total / max(total[0], 1)).tolist() for name, total in sums.items()}
         return cls(
-            {name: vocabulary(counter) for name, counter in counts.items()},
+            {name: _vocabulary(parts, features) for name, parts in counts.items()},
             {name: mean for name, (_, mean, _) in moments.items()},
             {name: max(square - mean**2, 0.0) for name, (_, mean, square) in moments.items()},
         )
@@ -72,3 +69,11 @@ class FeatureStatistics:
         means = np.array([self.means[name] for name in names], np.float32)
         deviations = np.sqrt(np.array([self.variances[name] for name in names], np.float32))
         return (values - means) * (1 / np.where(deviations > 1e-4, deviations, np.float32(1)))
+
+
+def _vocabulary(counts: list[pa.Table], features: Features) -> list[str]:
+    """The commonest values, in the order that Transform gives them."""
+    totals = pa.concat_tables(counts).group_by("value").aggregate([("count", "sum")])
+    common = totals.filter((pc.field("count_sum") >= features.min_count) & (pc.field("value") != ""))
+    ordered = common.sort_by([("count_sum", "descending"), ("value", "descending")])
+    return ordered["value"][: features.max_vocabulary].to_pylist()

@@ -38,8 +38,7 @@ class NoiseStatistics:
     def of(cls, requests: Requests) -> "NoiseStatistics":
         config = requests.config
         logits = requests.logits
-        missing = np.isnan(logits)
-        centres = _request_means(requests, logits, missing)
+        centres = requests.means(logits)
         shown = np.flatnonzero(requests.shown)
         shown, shown_sizes, shown_keys = deal(requests, shown)
         labels = np.stack([_labels(requests, task.label, shown) for task in config.tasks.values()])
@@ -60,7 +59,7 @@ class NoiseStatistics:
         return cls(
             layout(config),
             np.array([len(requests), len(logits), len(shown)]),
-            np.array([len(logits) - np.count_nonzero(missing, axis=0), sums]),
+            np.array([len(logits) - np.count_nonzero(np.isnan(logits), axis=0), sums]),
             np.stack(tallies),
             _candidates(requests, centres),
             feedback,
@@ -143,14 +142,6 @@ def variance_column(config: Config, task: str) -> str | None:
 def replicas(config: Config, task: str) -> list[str]:
     """The task's replica columns other than its own."""
     return [column for column in dict.fromkeys(config.tasks[task].replicas) if column != task]
-
-
-def _request_means(requests: Requests, logits: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    starts, counts = requests.offsets[:-1], requests.sizes[:, None]
-    if missing.any():
-        logits = np.where(missing, 0, logits)
-        counts = np.maximum(counts - np.add.reduceat(missing, starts), 1)
-    return (np.add.reduceat(logits, starts) / counts).astype(np.float32)
 
 
 def _labels(requests: Requests, column: str | None, rows: np.ndarray) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Requests as ready batches: encoded, padded and prepared once, then kept on disk between epochs."""
 
-import os
-import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,33 +61,37 @@ class Batches:
     """The batches of one split. One chunk's worth is in memory at a time."""
 
     def __init__(self, chunks: Iterable[Requests], batcher: Batcher) -> None:
-        folder = tempfile.mkdtemp(prefix="drem-batches-")
-        weakref.finalize(self, shutil.rmtree, folder)
+        # It has no name, so even a killed process leaves nothing behind.
+        self._file = tempfile.TemporaryFile(prefix="drem-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self.count = self.items = 0
-        self._chunks: list[list[Batch]] = []
         self.samples: dict[int, Batch] = {}  # a stack of one batch, by its length of list
-        for number, requests in enumerate(chunks):
+        self._chunks: list[list[Batch]] = []
+        for requests in chunks:
             self.items += int(requests.sizes[requests.sizes > 1].sum())
             self._chunks.append([])
             for stack in batcher.stacks(requests):
-                self.count += len(stack.variance)
-                self.samples[stack.variance.shape[2]] = tf.nest.map_structure(
-                    lambda x: tf.constant(x[:1]), stack
-                )
-                arrays = tf.nest.flatten(stack)
-                stem = os.path.join(folder, f"{number}-{len(self._chunks[-1])}")
-                paths = [f"{stem}-{index}.npy" for index in range(len(arrays))]
-                for path, array in zip(paths, arrays, strict=True):
-                    np.save(path, array)
-                self._chunks[-1].append(tf.nest.pack_sequence_as(stack, paths))
+                count, _, width, _ = stack.variance.shape
+                self.count += count
+                self.samples[width] = tf.nest.map_structure(lambda array: tf.constant(array[:1]), stack)
+                self._chunks[-1].append(tf.nest.map_structure(self._store, stack))
 
     def shuffled(self, seed: Sequence[int]) -> Iterator[tuple[Batch, int]]:
         """Each batch once, as its stack and its index there."""
         random = np.random.default_rng(seed)
         for chunk in random.permutation(len(self._chunks)):
-            stacks = tf.nest.map_structure(lambda path: tf.constant(np.load(path)), self._chunks[chunk])
+            stacks = tf.nest.map_structure(self._load, self._chunks[chunk])
             batches = [(stack, index) for stack in stacks for index in range(len(stack.variance))]
             yield from (batches[index] for index in random.permutation(len(batches)))
+
+    def _store(self, array: np.ndarray) -> int:
+        place = self._file.tell()
+        np.save(self._file, array)
+        return place
+
+    def _load(self, place: int) -> tf.Tensor:
+        self._file.seek(place)
+        return tf.constant(np.load(self._file))
 
 
 def batch_at(stack: Batch, index: object) -> Batch:

@@ -71,7 +71,7 @@ def test_spilling_to_disk_changes_nothing(monkeypatch):
     monkeypatch.setattr(grouping, "SHARD_ROWS", 300)
     monkeypatch.setattr(reader, "BATCH_ROWS", 170)
     with Logs(frame, CONFIG) as logs:
-        assert len(logs.all()) == 7
+        assert len(list(logs.all())) == 7
         assert logs.census == Census.of(whole)
         for _ in range(2):
             keys = [zip(c.row_keys, c.numbers("p"), strict=True) for c in logs.all()]
@@ -79,6 +79,19 @@ def test_spilling_to_disk_changes_nothing(monkeypatch):
                 zip(whole.row_keys, whole.numbers("p"), strict=True)
             )
     assert split_ids(frame, time="t") == expected
+
+
+def test_chunks_do_not_depend_on_the_form_of_the_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(grouping, "SHARD_ROWS", 300)
+    frame = table(400)
+    frame.assign(note="a long remark " * 9)[::-1].to_csv(tmp_path / "wide.csv", sep=";", index=False)
+    frame.to_csv(tmp_path / "small.csv.gz", index=False)
+    found = []
+    for source in frame, tmp_path / "wide.csv", tmp_path / "small.csv.gz":
+        with Logs(source, CONFIG) as logs:
+            found.append([chunk.table.to_pydict() for chunk in logs.split("train")])
+    assert found[0] == found[1] == found[2]
+    assert {len(chunk["p"]) for chunk in found[0][:-1]} == {300}
 
 
 @pytest.mark.parametrize("shard_rows", [10**6, 20_000])

@@ -27,9 +27,9 @@ def requests_of(rows):
 
 
 @given(ROWS)
-def test_requests_come_back_as_they_were_whatever_the_order_of_the_records(rows):
+def test_requests_come_back_as_they_were(rows):
     requests = requests_of(rows)
-    decoded = examples.decode(examples.encode(requests)[::-1], CONFIG)
+    decoded = examples.decode(examples.encode(requests), CONFIG)
     assert decoded.table.schema == requests.table.schema
     np.testing.assert_equal(decoded.offsets, requests.offsets)
     np.testing.assert_equal(decoded.table.to_pydict(), requests.table.to_pydict())
@@ -50,7 +50,8 @@ def test_a_number_that_was_stored_as_a_category_is_still_a_number():
 
 
 def test_chunks_are_bounded_and_can_be_read_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(examples, "_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(examples, "_PARSED_BYTES", 1000)
+    monkeypatch.setattr("drem_tf.data.grouping.SHARD_ROWS", 499)
     examples.write(requests_of([(str(n // 2), 0.5, "x") for n in range(1200)]), str(tmp_path), "train", 0)
     chunks = examples.Chunks(examples.files_in(str(tmp_path / "Split-train")), CONFIG)
-    assert [len(chunk) for chunk in chunks] == [len(chunk) for chunk in chunks] == [256, 256, 88]
+    assert [len(chunk) for chunk in chunks] == [len(chunk) for chunk in chunks] == [250, 250, 100]
