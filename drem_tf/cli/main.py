@@ -22,6 +22,10 @@ _EXTRAS = {
     "tensorflow_transform": "tfx",
     "lightgbm": "lightgbm",
 }
+_LOCK = (
+    "\nThat can take pip very long. Quicker, from the source folder, on Python 3.13 (for 3.10, tfx-1.16.lock):"
+    "\n  pip install --no-deps -r requirements/tfx-1.21.lock"
+)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -150,7 +154,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if package not in _EXTRAS:
             raise
         extra = "tfx" if args.command == "run" else _EXTRAS[package]
-        problem = f'This needs the {extra} extra. In the drem_tf source folder, run: pip install ".[{extra}]"'
+        problem = f'This needs the {extra} extra: pip install "drem_tf[{extra}]"' + _LOCK * (extra == "tfx")
     except KeyboardInterrupt:
         return INTERRUPTED
     print(f"drem: {problem}", file=sys.stderr)

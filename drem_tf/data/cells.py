@@ -68,6 +68,14 @@ def respell(values: pa.Array, decimal: str | None) -> pa.Array:
     return pc.if_else(booleans, pc.ascii_lower(words), words).take(encoded.indices)
 
 
+def refuse_rounded(ids: pa.Array) -> None:
+    """A spreadsheet saves a long number as 1.23457E+17, which makes many ids one."""
+    refuse(
+        _matches(ids, r"^\d([.,]\d+)?[eE]\+[1-9]\d$"),
+        "an id that was rounded, as spreadsheets do to long numbers. Export the column again, as text.",
+    )
+
+
 def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str | None:
     """The mark in the first cells of text columns, where it cannot be a separator of thousands."""
     heads = [column.slice(0, 2000).combine_chunks() for column in columns if _is_text(column)]

@@ -133,6 +133,8 @@ def _convert(values: pa.Array, type: pa.DataType, uses: set[str], data: Data, re
         if "split" in uses:
             splits.marks(values)
         if uses <= _TEXT_ROLES:
+            if respell:
+                cells.refuse_rounded(values)
             return values
     if "time" in uses:
         numbers = cells.to_times(values, data.decimal, data.time_format)

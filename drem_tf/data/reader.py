@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import re
+import unicodedata
 import urllib.parse
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -97,7 +98,7 @@ def schema(piece: Piece) -> pa.Schema:
 
 def plain(name: str) -> str:
     """A column's name without its letter case and stray spaces."""
-    return "_".join(name.split()).casefold()
+    return "_".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def format_of(path: str) -> str | None:

@@ -109,7 +109,7 @@ def test_a_missing_extra_is_named(command, module, extra, tmp_path):
     )
     finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert finished.returncode == 2
-    assert f'pip install ".[{extra}]"' in finished.stderr
+    assert f'pip install "drem_tf[{extra}]"' in finished.stderr
 
 
 def test_a_config_error_loads_no_heavy_library(tmp_path):

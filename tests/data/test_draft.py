@@ -41,6 +41,14 @@ def test_a_production_log_has_its_roles_found(tmp_path):
     assert found.data.baseline == "production_score"
 
 
+def test_stray_spaces_in_cells_change_nothing(tmp_path, frame):
+    frame = frame.assign(tab=np.array(["a", "b"])[frame.QueryID % 2])
+    spaced = frame.assign(tab=frame.tab + np.array(["", " "])[frame.index % 2])
+    clean = drafted(frame, tmp_path)
+    assert clean.evaluation.slices == ("tab",)
+    assert drafted(spaced, tmp_path) == clean
+
+
 def test_labels_are_paired_by_the_data_where_names_say_nothing(tmp_path, frame):
     found = drafted(frame.assign(coin=np.arange(4000) % 2), tmp_path)
     assert found.data.request == "QueryID"

@@ -99,6 +99,7 @@ REFUSED = {
     "percent.csv": (CLEAN.replace("0.75", "75"), "row 3, column 'pctr': '75' is outside .* percentages"),
     "percent sign.csv": (CLEAN.replace("0.75", "0.75%"), "is a percentage"),
     "infinite.csv": (CLEAN.replace("1234.5", "-inf"), "row 1, column 'length': '-inf' is infinite"),
+    "rounded id.csv": (CLEAN.replace("18446744073709551615", "1.84467E+19"), "row 2, .* was rounded"),
     "no id.csv": (CLEAN + ",0.5,1,a,7\n", "row 4, column 'request_id'"),
     "commas.csv": (HEADER + 'a,"1,000",1,x,7\n', "data.decimal"),
     "nested.jsonl": (

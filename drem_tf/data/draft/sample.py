@@ -62,7 +62,8 @@ class Column:
 def sample(path: str | os.PathLike[str]) -> list[Column]:
     """The columns of the first rows. Files after the first add rows only if they have the same columns."""
     tables: list[pa.Table] = []
-    for table in (table for piece in reader.pieces(path) for table in reader.read(piece)):
+    pieces = reader.pieces(path)
+    for table in (table for piece in pieces for table in reader.read(piece)):
         if not tables or table.schema.equals(tables[0].schema):
             tables.append(table)
         if sum(map(len, tables)) >= _ROWS or tables[-1] is not table:
@@ -71,5 +72,8 @@ def sample(path: str | os.PathLike[str]) -> list[Column]:
         raise InputError(f"{path} holds no rows.")
     table = pa.concat_tables(tables)
     decimal = cells.decimal_mark(table.columns)
-    named = dict(zip(map(str.strip, table.column_names), table.columns, strict=True))
-    return [Column(name, values.combine_chunks(), decimal) for name, values in named.items() if name]
+    arrays = [values.combine_chunks() for values in table.columns]
+    if pieces[0].format == "csv":
+        arrays = [cells.respell(cells.to_text(values), decimal) for values in arrays]
+    named = dict(zip(map(str.strip, table.column_names), arrays, strict=True))
+    return [Column(name, values, decimal) for name, values in named.items() if name]
