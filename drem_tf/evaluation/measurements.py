@@ -12,6 +12,9 @@ from drem_tf.evaluation.user_values import UserValues, ratio
 
 # Of each slice column, only the values with the most requests are judged and reported.
 MAX_SLICE_VALUES = 100
+# An id with more than a thirtieth of the requests, and over thirty, may be shared, as "guest" is. Were it one
+# user, chance would explain any loss on it. So it counts as one for each time that it holds that many.
+_CROWD = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +63,11 @@ class Measurements:
         counts = add @ sums[measure]
         values = ratio(np.mean([add @ sums[measure, scorer] for scorer in scorers], axis=0), counts)
         weights = 1.0 if measure in (names.NDCG, names.HIT_RATE, names.MRR) else add @ sums["impressions"]
-        return UserValues(np.nan_to_num(values), (counts > 0) * weights, np.array(self.config.task_weights))
+        requests = add @ sums["requests"]
+        crowds = np.maximum(requests / max(requests.sum() / _CROWD, _CROWD), 1)
+        return UserValues(
+            np.nan_to_num(values), (counts > 0) * weights, np.array(self.config.task_weights), crowds
+        )
 
     def slices(self) -> Iterator[tuple[str, str, "Measurements"]]:
         """Each slice's column, value and per-user measurements, the largest of a column first."""

@@ -17,12 +17,14 @@ BLOCKS = 512
 class UserValues:
     """`values` [U, K] of U users, and `weights` [U, K] that are 0 where a value is undefined.
 
-    `a - b` is the paired difference between two scorers, or between a scorer and a number.
+    `a - b` is the paired difference between two scorers, or between a scorer and a number. `crowds`
+    [U, 1] is how many independent users each stands for in a margin.
     """
 
     values: np.ndarray
     weights: np.ndarray
     task_weights: np.ndarray
+    crowds: np.ndarray | float = 1.0
 
     def __sub__(self, other: "UserValues | float") -> "UserValues":
         return replace(self, values=self.values - (other.values if isinstance(other, UserValues) else other))
@@ -60,12 +62,16 @@ class UserValues:
         totals = self.weights.sum(axis=0)
         task_weights = self.task_weights * (totals > 0)
         scale = np.nan_to_num(ratio(task_weights, totals * task_weights.sum()))
-        return float(-special.ndtri(error_rate) * np.linalg.norm((self.weights * self.values) @ scale))
+        return float(-special.ndtri(error_rate) * np.linalg.norm(self._terms @ scale))
 
     def task_margins(self, error_rate: float) -> np.ndarray:
         """[K] `margin` for each task alone."""
-        spreads = np.linalg.norm(self.weights * self.values, axis=0)
+        spreads = np.linalg.norm(self._terms, axis=0)
         return -special.ndtri(error_rate) * ratio(spreads, self.weights.sum(axis=0))
+
+    @property
+    def _terms(self) -> np.ndarray:
+        return self.weights * self.values / np.sqrt(self.crowds)
 
     def _over_tasks(self, tasks: np.ndarray) -> np.ndarray:
         return ratio(np.nan_to_num(tasks) @ self.task_weights, ~np.isnan(tasks) @ self.task_weights)

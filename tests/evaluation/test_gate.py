@@ -48,6 +48,15 @@ def broken(requests, tasks, how):
     return requests.with_logits(logits)
 
 
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_a_shared_user_id_does_not_let_a_bad_model_through(requests, share):
+    guests = (uniform(requests.keys) < share)[requests.owners]
+    users = pa.array(np.where(guests, "guest", requests.text("user_id").to_numpy(False)))
+    shared = replace(requests, table=requests.table.drop(["user_id"]).append_column("user_id", users))
+    assert judge(shared).accepted
+    assert not judge(shared, lambda rows: np.where(guests, -1, 1) * GOOD(rows)).accepted
+
+
 def test_the_first_model_is_judged_against_the_sum_of_logits(requests):
     verdict = judge(requests)
     assert (verdict.accepted, verdict.rival, verdict.reasons, verdict.notes) == (
