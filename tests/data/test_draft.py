@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,3 +90,17 @@ def test_kinds_and_variances_are_read_from_names(tmp_path, frame):
 def test_a_table_without_predictions_is_refused(tmp_path, frame):
     with pytest.raises(InputError, match=r"holds predictions.*QueryID, m"):
         drafted(frame[["QueryID", "m"]], tmp_path)
+
+
+@pytest.mark.parametrize("files", [1, 30])
+def test_a_table_sorted_by_split_and_day_keeps_both(tmp_path, frame, monkeypatch, files):
+    monkeypatch.setattr(sys.modules["drem_tf.data.draft.sample"], "_ROWS", 800)
+    late = frame.index >= 2000
+    frame = frame.assign(
+        split=np.where(late, "train", "test"), date=np.where(late, "2026-03-02", "2026-03-01")
+    )
+    for number, rows in enumerate(np.array_split(frame.index, files)):
+        frame.iloc[rows].to_parquet(tmp_path / f"{number:02d}.parquet", index=False)
+    text = draft(tmp_path)
+    assert "Drafted from 800 rows" in text
+    assert tomli.loads(text)["data"] == {"request": "QueryID", "split": "split", "time": "date"}

@@ -1,4 +1,4 @@
-"""`drem init`: a config drafted from a table's first rows, with comments on what to check."""
+"""`drem init`: a config drafted from a sample of a table, with comments on what to check."""
 
 import json
 import os
@@ -81,13 +81,18 @@ def _suits(role: str, column: Column) -> bool:
         return column.in_unit_range
     if role == "time":
         # A small number named `time` is more likely a watch time.
-        return column.known.min() > 1e7 if column.numeric else column.distinct > 1
+        return column.known.min() > 1e7 if column.numeric else column.distinct > 1 or _has_year(column)
     if role != "split":
         return column.numeric
     try:
-        return 0 in splits.marks(cells.to_text(column.values))
+        return len(splits.marks(cells.to_text(column.values))) > 0
     except (cells.BadCell, pa.ArrowException):
         return False
+
+
+def _has_year(column: Column) -> bool:
+    """The sampled rows of a sorted table may all be of one day."""
+    return bool(re.search(r"(19|20)\d\d", str(column.values[0])))
 
 
 def _task_line(task: Task, shown: np.ndarray) -> str:

@@ -1,6 +1,7 @@
-"""The first rows of a table, with each column read in every way that it allows."""
+"""Some rows of a table, with each column read in every way that it allows."""
 
 import contextlib
+import itertools
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from drem_tf.data import cells, reader
 from drem_tf.errors import InputError
 
 _ROWS = 250_000
+_LEAST_PIECES = 8
 
 
 @dataclass(eq=False)
@@ -60,16 +62,19 @@ class Column:
 
 
 def sample(path: str | os.PathLike[str]) -> list[Column]:
-    """The columns of the first rows. Files after the first add rows only if they have the same columns."""
-    tables: list[pa.Table] = []
+    """Rows from all through a table that has several pieces, as it may be sorted by day or by split.
+
+    A piece adds rows only if it has the same columns as the first.
+    """
     pieces = reader.pieces(path)
-    for table in (table for piece in pieces for table in reader.read(piece)):
-        if not tables or table.schema.equals(tables[0].schema):
-            tables.append(table)
-        if sum(map(len, tables)) >= _ROWS or tables[-1] is not table:
-            break
+    needed = _ROWS * len(pieces) // max(sum(piece.rows for piece in pieces), 1)
+    places = np.linspace(0, len(pieces) - 1, min(len(pieces), max(needed, _LEAST_PIECES)))
+    pieces = [pieces[round(place)] for place in places]
+    tables = [table for piece in pieces for table in itertools.islice(reader.read(piece), 1)]
     if not tables:
         raise InputError(f"{path} holds no rows.")
+    share = _ROWS // len(tables) if sum(map(len, tables)) > _ROWS else _ROWS
+    tables = [table[:share] for table in tables if table.schema.equals(tables[0].schema)]
     table = pa.concat_tables(tables)
     decimal = cells.decimal_mark(table.columns)
     arrays = [values.combine_chunks() for values in table.columns]
