@@ -21,6 +21,11 @@ def pair_counts(requests: Requests, scores: np.ndarray, reference: np.ndarray) -
     return _per_request(ops.pair_counts, requests, scores, reference, [shape, shape[1:]])
 
 
+def own_pairs(requests: Requests, predictions: np.ndarray) -> np.ndarray:
+    """[R, K] the pairs of each task's feedback that its own column of `predictions` [M, K] gets right."""
+    return _per_request(_task_by_task, requests, predictions, requests.labels, [predictions.shape[1:]])[0]
+
+
 def feedback_metrics(requests: Requests, scores: np.ndarray, k: int) -> dict[str, np.ndarray]:
     """[R, S, K] NDCG@k, HR@k and reciprocal rank of `scores` [M, S]; NaN where a request has no positive."""
     shapes = [requests.labels.shape[1:]] * 3
@@ -37,6 +42,12 @@ def shown_only(requests: Requests) -> tuple[np.ndarray, Requests]:
         return kept, requests
     offsets = np.concatenate([[0], np.cumsum(requests.shown_sizes[kept])])
     return kept, Requests(requests.table.take(np.flatnonzero(requests.shown)), offsets, requests.config)
+
+
+def _task_by_task(predictions: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
+    requests, slots, tasks = labels.shape
+    scores, reference = (tf.reshape(tf.transpose(x, [0, 2, 1]), [-1, slots]) for x in (predictions, labels))
+    return [tf.reshape(ops.pair_counts(scores, reference[..., None])[0], [requests, tasks])]
 
 
 def _ranking(scores: tf.Tensor, labels: tf.Tensor, k: int) -> tuple[tf.Tensor, ...]:

@@ -107,11 +107,8 @@ def _exposure(requests: Requests) -> dict:
 def _feedback(requests: Requests, scorers: list[str], scores: np.ndarray) -> dict:
     kept, shown = lists.shown_only(requests)
     scores = scores[requests.shown]
-    # Each task's own prediction is ranked as one more scorer, and is wanted against that task alone.
-    entrants = np.hstack([scores, formulas.filled_logits(shown)])
-    right, pairs = lists.pair_counts(shown, entrants, shown.labels)
-    sums = _gauc(names.FEEDBACK_GAUC, scorers, right, pairs)
-    sums[names.FEEDBACK_GAUC, names.PREDICTIONS] = np.diagonal(right[:, len(scorers) :], axis1=1, axis2=2)
+    sums = _gauc(names.FEEDBACK_GAUC, scorers, *lists.pair_counts(shown, scores, shown.labels))
+    sums[names.FEEDBACK_GAUC, names.PREDICTIONS] = lists.own_pairs(shown, formulas.filled_logits(shown))
     for name, values in lists.feedback_metrics(shown, scores, feedback_cutoff(requests.config)).items():
         sums |= _gauc(name, scorers, np.nan_to_num(values), ~np.isnan(values[:, 0]))
     for name, values in sums.items():

@@ -50,6 +50,8 @@ class FeatureStatistics:
         for requests in chunks:
             for name, parts in counts.items():
                 parts.append(pa.table(requests.text(name).value_counts().flatten(), ["value", "count"]))
+                if sum(map(len, parts)) > 3 * len(parts[0]):
+                    parts[:] = [_added_up(parts)]
             numbers = {name: requests.numbers(name) for name in (*config.tasks, *features.numeric)}
             for name, column in summarised(config, numbers).items():
                 x = np.asarray(column, np.float64)
@@ -71,9 +73,13 @@ class FeatureStatistics:
         return (values - means) * (1 / np.where(deviations > 1e-4, deviations, np.float32(1)))
 
 
+def _added_up(counts: list[pa.Table]) -> pa.Table:
+    totals = pa.concat_tables(counts).group_by("value").aggregate([("count", "sum")])
+    return pa.table({"value": totals["value"], "count": totals["count_sum"]})
+
+
 def _vocabulary(counts: list[pa.Table], features: Features) -> list[str]:
     """The commonest values, in the order that Transform gives them."""
-    totals = pa.concat_tables(counts).group_by("value").aggregate([("count", "sum")])
-    common = totals.filter((pc.field("count_sum") >= features.min_count) & (pc.field("value") != ""))
-    ordered = common.sort_by([("count_sum", "descending"), ("value", "descending")])
+    common = _added_up(counts).filter((pc.field("count") >= features.min_count) & (pc.field("value") != ""))
+    ordered = common.sort_by([("count", "descending"), ("value", "descending")])
     return ordered["value"][: features.max_vocabulary].to_pylist()

@@ -27,6 +27,7 @@ _OUTLIERS = {0.0: 0.8, 1.0: 0.2}
 _SEGMENT_GAPS = {0.01: 0.4, 0.05: 0.3, 0.25: 0.3}
 _COVARIANCES = {0.0: 0.4, 0.015: 0.15, 0.04: 0.15, 0.1: 0.15, 0.3: 0.15}
 _DRAWS = 4000
+_BLOCK = 50
 
 
 class Posterior:
@@ -35,18 +36,27 @@ class Posterior:
     def __init__(
         self, design: Design, shares: np.ndarray, likelihood: Likelihood, free_scales: np.ndarray
     ) -> None:
-        means, roots, log_priors = _priors(design, shares, free_scales)
-        # With x = mean + root . e and e standard normal, each model is a ridge regression in e.
-        transposed = roots.transpose(0, 2, 1)
+        self._priors, self._likelihood = _Priors(design, shares, free_scales), likelihood
+        # With many tasks or segments, the matrices of all the models would take gigabytes.
+        models = np.arange(len(self._priors.log_chances))
+        blocks = [self._regress(block)[:2] for block in np.array_split(models, len(models) // _BLOCK)]
+        self._means, evidence = map(np.concatenate, zip(*blocks, strict=True))
+        self._log_weights = (self._priors.log_chances + evidence).reshape(len(_COVARIANCES), -1)
+
+    def _regress(self, models: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each model's mean of x and log-likelihood, and the Cholesky factor of the precision of its e.
+
+        With x = mean + root . e and e standard normal, each model is a ridge regression in e.
+        """
+        likelihood, roots = self._likelihood, self._priors.roots(models)
+        means, transposed = roots[:, :, 0] * USUAL_SHARE / SHARE_DOUBT, roots.transpose(0, 2, 1)
         pulls = transposed @ (likelihood.pull - means @ likelihood.curvature)[:, :, None]
         precisions = np.eye(roots.shape[2]) + transposed @ likelihood.curvature @ roots
-        self._factors, self._roots = np.linalg.cholesky(precisions), roots
-        fits = np.linalg.solve(precisions, pulls)
-        self._means = means + (roots @ fits)[:, :, 0]
+        factors, fits = np.linalg.cholesky(precisions), np.linalg.solve(precisions, pulls)
         at_prior_mean = np.sum(means * (likelihood.pull - means @ likelihood.curvature / 2), axis=1)
-        complexity = np.log(np.diagonal(self._factors, axis1=1, axis2=2)).sum(axis=1)
-        log_weights = log_priors + at_prior_mean + np.sum(pulls * fits, axis=(1, 2)) / 2 - complexity
-        self._log_weights = log_weights.reshape(len(_COVARIANCES), -1)
+        complexity = np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
+        evidence = at_prior_mean + np.sum(pulls * fits, axis=(1, 2)) / 2 - complexity
+        return means + (roots @ fits)[:, :, 0], evidence, factors
 
     @property
     def covariance_support(self) -> np.ndarray:
@@ -65,34 +75,44 @@ class Posterior:
         models = np.searchsorted(
             np.cumsum(self._weights(support)), (np.arange(_DRAWS // 2) + 0.5) * 2 / _DRAWS
         )
-        normal = np.random.default_rng(0).standard_normal((len(models), self._roots.shape[2]))
-        steps = np.empty((len(models), self._roots.shape[1]))
-        for model in np.unique(models):
-            spread = linalg.solve_triangular(self._factors[model], self._roots[model].T, lower=True)
-            steps[models == model] = normal[models == model] @ spread
+        parameters, sources = self._priors.base.shape
+        normal = np.random.default_rng(0).standard_normal((len(models), sources))
+        steps = np.empty((len(models), parameters))
+        for model in np.unique(models)[:, None]:
+            [factor], [root] = self._regress(model)[2], self._priors.roots(model)
+            steps[models == model] = normal[models == model] @ linalg.solve_triangular(
+                factor, root.T, lower=True
+            )
         return np.concatenate([self._means[models] + steps, self._means[models] - steps])
 
 
-def _priors(
-    design: Design, shares: np.ndarray, free_scales: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every model's mean, a root of its covariance, and its log-probability, by size of covariance."""
-    spread, knots = design.covariance[0, 0], len(design.knots)
-    segments, others = len(design.segment_columns), len(design.other_spreads)
-    # Wandering, outliers and segments move variance about, and leave its mean as it is.
-    varying = linalg.block_diag(np.tril(np.ones((knots, knots)))[:, 1:], np.eye(1 + segments))
-    varying[:knots] -= shares @ varying
-    # Other tasks' noise covaries with this one's partly alike, and partly each in its own way.
-    crossed = np.sqrt(spread * design.other_spreads / 2)[:, None] * np.c_[np.ones(others), np.eye(others)]
-    base = linalg.block_diag(np.c_[np.zeros(len(shares)), spread * varying], crossed, np.diag(free_scales))
-    widths = [1, knots - 1, 1, segments, others + 1, len(free_scales)]
+class _Priors:
+    """Every model, by size of covariance."""
 
-    choices = _COVARIANCES, _TRENDS, _WANDERS, _OUTLIERS, _SEGMENT_GAPS if segments else {0.0: 1.0}
-    covariance, trend, wander, outlier, gap = np.array(list(itertools.product(*choices))).T
-    chances = np.array(list(itertools.product(*(choice.values() for choice in choices[1:]))))
-    sizes = np.stack([0 * gap, wander, outlier, gap, covariance, np.ones_like(gap)], -1)
-    roots = base * np.repeat(sizes, widths, axis=1)[:, None, :]
-    shapes = np.exp(np.outer(trend, design.standard_knots))
-    roots[:, :knots, 0] = SHARE_DOUBT * spread * shapes / (shapes @ shares[:knots])[:, None]
-    log_priors = np.tile(np.log(chances).sum(axis=1), len(_COVARIANCES))
-    return roots[:, :, 0] * USUAL_SHARE / SHARE_DOUBT, roots, log_priors
+    def __init__(self, design: Design, shares: np.ndarray, free_scales: np.ndarray) -> None:
+        spread, knots = design.covariance[0, 0], len(design.knots)
+        segments, others = len(design.segment_columns), len(design.other_spreads)
+        # Wandering, outliers and segments move variance about, and leave its mean as it is.
+        varying = linalg.block_diag(np.tril(np.ones((knots, knots)))[:, 1:], np.eye(1 + segments))
+        varying[:knots] -= shares @ varying
+        # Other tasks' noise covaries with this one's partly alike, and partly each in its own way.
+        crossed = np.sqrt(spread * design.other_spreads / 2)[:, None] * np.c_[np.ones(others), np.eye(others)]
+        self.base = linalg.block_diag(
+            np.c_[np.zeros(len(shares)), spread * varying], crossed, np.diag(free_scales)
+        )
+        widths = [1, knots - 1, 1, segments, others + 1, len(free_scales)]
+
+        choices = _COVARIANCES, _TRENDS, _WANDERS, _OUTLIERS, _SEGMENT_GAPS if segments else {0.0: 1.0}
+        covariance, trend, wander, outlier, gap = np.array(list(itertools.product(*choices))).T
+        chances = np.array(list(itertools.product(*(choice.values() for choice in choices[1:]))))
+        sizes = np.stack([0 * gap, wander, outlier, gap, covariance, np.ones_like(gap)], -1)
+        self._scales = np.repeat(sizes, widths, axis=1)
+        shapes = np.exp(np.outer(trend, design.standard_knots))
+        self._levels = SHARE_DOUBT * spread * shapes / (shapes @ shares[:knots])[:, None]
+        self.log_chances = np.tile(np.log(chances).sum(axis=1), len(_COVARIANCES))
+
+    def roots(self, models: np.ndarray) -> np.ndarray:
+        """A root of each model's covariance. Its first column is the shape of the model's mean."""
+        roots = self.base * self._scales[models, None, :]
+        roots[:, : self._levels.shape[1], 0] = self._levels[models]
+        return roots
