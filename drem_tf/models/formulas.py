@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from drem_tf import ops
 from drem_tf.errors import InputError
@@ -49,7 +50,12 @@ class Product(Formula):
     def terms(self, logits: tf.Tensor) -> tf.Tensor:
         tasks, means = self.blueprint.config.tasks, self.blueprint.statistics.means
         columns = zip(tf.unstack(logits, axis=-1), tasks.items(), strict=True)
-        ratios = [levels(z, task.kind) / max(means[level_name(name)], 1e-12) for z, (name, task) in columns]
+        # As in the report's own product, a raw score is set against the probability that its mean stands for.
+        usual = {
+            n: special.expit(means[n]) if t.kind == "logit" else means[level_name(n)]
+            for n, t in tasks.items()
+        }
+        ratios = [levels(z, task.kind) / max(float(usual[name]), 1e-12) for z, (name, task) in columns]
         return tf.math.log1p(tf.stack(ratios, -1))
 
 

@@ -7,7 +7,9 @@ from scipy import special, stats
 
 from drem_tf.catalog import BACKBONES, METHODS
 from drem_tf.errors import InputError
+from drem_tf.evaluation import formulas
 from drem_tf.models import FeatureStatistics, Ranker
+from drem_tf.noise import measure_noise
 from drem_tf.training.evolving import EvolvingWeights
 from tests.rankers import configured, dense, first_batch, logs, ranker_for, scores_of
 
@@ -64,6 +66,17 @@ def test_formulas_are_their_formulas():
         ranker = ranker_for(REQUESTS, name)
         assert not ranker.trainable_weights
         np.testing.assert_allclose(scores_of(ranker, dense(one))[0] * 3 / 2, scores, rtol=1e-4)
+
+
+def test_the_product_backbone_is_the_reports_product_for_every_kind():
+    kinds = dict(zip(REQUESTS.config.tasks, ["probability", "logit", "amount"], strict=True))
+    config = REQUESTS.config.replace(tasks={name: {"kind": kind} for name, kind in kinds.items()})
+    requests = dataclasses.replace(REQUESTS, config=config)
+    one = requests.take(np.array([0]))
+    expected = formulas.product(config, measure_noise([requests], config))(one)
+    np.testing.assert_allclose(
+        scores_of(ranker_for(requests, "product"), dense(one))[0] * 3 / 2, expected, rtol=1e-4
+    )
 
 
 def test_the_default_starts_as_a_weighted_sum_of_logits():
