@@ -11,7 +11,7 @@ from drem_tf.data.text_files import connect, relation
 from drem_tf.errors import InputError
 
 _MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
-_WORDS = {
+WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y"], "1"),
     **dict.fromkeys(["false", "f", "no", "n"], "0"),
     **dict.fromkeys(_MISSING, "nan"),
@@ -162,7 +162,7 @@ def _ungrouped(values: pa.Array, separator: str, decimal: str) -> pa.Array:
 
 def _spelled_numbers(values: pa.Array) -> pa.Array:
     text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(values)), "\N{MINUS SIGN}", "-")
-    words = pa.array(_WORDS.values()).take(pc.index_in(text, value_set=pa.array(list(_WORDS))))
+    words = pa.array(WORDS.values()).take(pc.index_in(text, value_set=pa.array(list(WORDS))))
     text = pc.coalesce(words, text, "nan")
     refuse(_matches(text, r"^[\d.,\s]+%$"), "a percentage. Write it as a fraction between 0 and 1.")
     refuse(

@@ -45,7 +45,8 @@ def test_noise(portable):
     tables.assert_same_json(measured, jobs.noise(portable.data, portable.config).to_dict())
 
 
-def test_run(portable, tmp_path):
+def test_run(portable, tmp_path, monkeypatch):
+    monkeypatch.setattr("drem_tf.data.grouping.SHARD_ROWS", tables.SHARD_ROWS)
     ours = json.loads((portable.folder / "out/metrics.json").read_text())
     theirs = fit(portable.data, portable.config, tmp_path).results
     for part in "census", "noise", "verdict":

@@ -31,7 +31,7 @@ NAMES = {"pctr": "click rate", "category": "类别", "duration": "Länge (s)"}
 
 
 def awkward_logs():
-    """Names with spaces and other letters, missing values, a line break, and a feature with no vocabulary."""
+    """Odd names, missing values, a line break, a feature with no vocabulary, and one that is a slice too."""
     table, config = tables.small_logs()
     gaps = np.arange(len(table)) % 17 == 0
     for name in "pvtr", "duration":
@@ -40,7 +40,11 @@ def awkward_logs():
         table, "category", pa.array([f"{c}\n" for c in table["category"].to_pylist()], mask=gaps)
     )
     table = table.append_column("token", pa.array(np.arange(len(table)).astype(str)))
-    text = config.replace(features={"categorical": ["category", "token"]}).model_dump_json()
+    table = table.append_column("new", pa.array(table["duration"].to_numpy() > 30, mask=gaps))
+    features = {"categorical": ["category", "token"], "numeric": ["duration", "new"]}
+    # The feedback of so few test requests would now and then refuse a good model.
+    evaluation = {"slices": ["activity", "new"], "guard_tolerance": 0.05}
+    text = config.replace(features=features, evaluation=evaluation).model_dump_json()
     for old, new in NAMES.items():
         text = text.replace(f'"{old}"', f'"{new}"')
     return table.rename_columns([NAMES.get(name, name) for name in table.column_names]), Config.from_json(

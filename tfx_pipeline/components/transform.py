@@ -10,6 +10,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 from drem_tf.config import Config
+from drem_tf.data import cells
 from drem_tf.models.statistics import FeatureStatistics, summarised
 
 # Transform hands on a number only as a feature, so the moments are its one output, under this name.
@@ -54,7 +55,10 @@ def _numbers(values: tf.Tensor) -> tf.Tensor:
     """A numeric feature that is also a slice or a segment is stored as text."""
     if values.dtype != tf.string:
         return values
-    return tf.strings.to_number(tf.where(tf.equal(values, ""), "nan", values))
+    values = tf.strings.lower(tf.strings.strip(values))
+    for word, number in cells.WORDS.items():
+        values = tf.where(tf.equal(values, word), number, values)
+    return tf.strings.to_number(values)
 
 
 def _moments(scaled: Mapping[str, tf.Tensor]) -> tf.Tensor:
