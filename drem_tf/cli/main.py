@@ -23,7 +23,7 @@ _EXTRAS = {
     "lightgbm": "lightgbm",
 }
 _LOCK = (
-    "\nThat can take pip very long. Quicker, from the source folder, on Python 3.13 (for 3.10, tfx-1.16.lock):"
+    "\nThat can take pip very long. Quicker, in the source folder, on Python 3.13 (for 3.10, tfx-1.16.lock):"
     "\n  pip install --no-deps -r requirements/tfx-1.21.lock"
 )
 

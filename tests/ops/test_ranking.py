@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy import stats
 from sklearn import metrics
 
@@ -58,6 +59,20 @@ def test_measures_match_plain_versions(name, mode):
     scores = np.round(b.scores / 2)
     result = compiled(fast, mode, scores, b.logits)(scores, b.logits)
     np.testing.assert_allclose(result, each_list(slow, scores, b.logits), atol=1e-6)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_the_top_of_long_lists_with_ties_and_gaps_matches_plain_versions(compile):
+    b = literal.batch(6, requests=6, slots=40)
+    scores = np.round(b.scores * 2)
+    ndcg, top = tf.function(lambda s, y, m: (ops.ndcg(s, y, 3), ops.in_top_k(s, m, 3)), jit_compile=compile)(
+        scores, b.logits, b.mask
+    )
+    np.testing.assert_allclose(ndcg, each_list(sklearn_ndcg, scores, b.logits), atol=1e-6)
+    above, tied = (
+        ((f(scores[:, None], scores[..., None])) & b.mask[:, None]).sum(-1) for f in (np.greater, np.equal)
+    )
+    np.testing.assert_allclose(top, b.mask * np.clip((3 - above) / np.maximum(tied, 1), 0, 1), atol=1e-6)
 
 
 @every_mode
