@@ -13,7 +13,7 @@ from apache_beam.io.filesystems import FileSystems
 from beam import shards
 from drem_tf import serving
 from drem_tf.config import Config
-from drem_tf.data import columns, passthrough, writer
+from drem_tf.data import columns, passthrough, spill, writer
 from drem_tf.data.reader import Piece
 from drem_tf.jobs import score
 
@@ -60,12 +60,12 @@ class _Score(beam.DoFn):
         added = _in_order(score.scored(self._model, requests, self._explain))
         pieces = np.unique(added[score.ROW].to_numpy() >> _ROW_BITS, return_index=True, return_counts=True)
         for piece, start, rows in zip(*pieces, strict=True):
-            yield int(piece), shards.pack(added.slice(start, rows))
+            yield int(piece), spill.pack(added.slice(start, rows), "lz4")
 
 
 def _write(scores: shards.Shard, pieces: list[Piece], config: Config, paths: list[str]) -> None:
     number, parts = scores
-    added, path = _in_order(shards.unpack(parts)).drop([score.ROW]), paths[number]
+    added, path = _in_order(spill.unpack(parts)).drop([score.ROW]), paths[number]
     partial = FileSystems.join(FileSystems.split(path)[0], f".partial-{uuid.uuid4().hex}")
     with FileSystems.create(partial, compression_type=CompressionTypes.UNCOMPRESSED) as file:
         writer.write(passthrough.extended([pieces[number]], config, added, path), file, path)

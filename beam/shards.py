@@ -12,7 +12,7 @@ from drem_tf.config import Config
 from drem_tf.data import columns, grouping, logs
 from drem_tf.data.reader import Piece
 from drem_tf.data.requests import Requests
-from drem_tf.data.spill import Spill
+from drem_tf.data.spill import Spill, pack, unpack
 
 # A shard's number, and its rows: as packed tables, or as the name of the spill that holds them.
 Shard = tuple[int, Iterable[bytes | str]]
@@ -62,17 +62,6 @@ def grouped(shard: Shard, config: Config) -> tuple[int, Requests]:
     return number, grouping.group(table, config)
 
 
-def pack(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()
-
-
-def unpack(parts: Iterable[bytes | str]) -> pa.Table:
-    return pa.concat_tables([pa.ipc.open_stream(part).read_all() for part in parts])
-
-
 def _parts(
     piece: Piece, read: Reader, config: Config, shards: int, spill: str | None
 ) -> Iterator[tuple[int, bytes | str]]:
@@ -80,4 +69,4 @@ def _parts(
         for shard, part in grouping.partition(table, config, shards):
             if spill:
                 _spills[spill].add(shard, part)
-            yield shard, spill or pack(part)
+            yield shard, spill or pack(part, "lz4")

@@ -3,9 +3,21 @@
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import pyarrow as pa
+
+
+def pack(table: pa.Table, compression: str | None = None) -> bytes:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def unpack(parts: Iterable[bytes | str]) -> pa.Table:
+    """Packed tables, end to end."""
+    return pa.concat_tables([pa.ipc.open_stream(part).read_all() for part in parts])
 
 
 class Spill:
@@ -20,8 +32,7 @@ class Spill:
         if self._file is None:
             self._parts[key].append(table)
             return
-        with pa.ipc.new_stream(self._file, table.schema) as writer:
-            writer.write_table(table)
+        self._file.write(pack(table))
         self._file.flush()
         start, self._size = self._size, self._file.tell()
         self._parts[key].append((start, self._size - start))
@@ -29,10 +40,9 @@ class Spill:
     def get(self, key: Hashable) -> pa.Table:
         """All that was added under the key, in order. Several threads may call this at once."""
         parts = self._parts[key]
-        if self._file is not None:
-            stored = (os.pread(self._file.fileno(), size, start) for start, size in parts)
-            parts = [pa.ipc.open_stream(buffer).read_all() for buffer in stored]
-        return pa.concat_tables(parts)
+        if self._file is None:
+            return pa.concat_tables(parts)
+        return unpack(os.pread(self._file.fileno(), size, start) for start, size in parts)
 
     def keys(self) -> list:
         return sorted(self._parts)  # type: ignore[type-var]

@@ -28,6 +28,8 @@ def check_name(path: str) -> None:
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
+    if "://" in path:
+        raise InputError(f"{path} is not a local path. Only the commands that run on Beam write such paths.")
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder, and a file's name is needed.")
     folder = os.path.dirname(os.path.abspath(path))

@@ -2,11 +2,10 @@
 
 import json
 import os
-import posixpath
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +13,7 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from drem_tf.config import Kind
+from drem_tf.data import writer
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError, check_version, suggest
 
@@ -182,17 +182,15 @@ class NoiseModel(_Record):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         try:
-            files, name = fsspec.url_to_fs(os.fspath(path))
-            files.makedirs(posixpath.dirname(name), exist_ok=True)
-            files.pipe_file(name, self.model_dump_json(indent=1).encode() + b"\n")
+            with writer.replacing(os.fspath(path)) as file:
+                file.write(self.model_dump_json(indent=1).encode() + b"\n")
         except OSError as error:
             raise InputError(f"Cannot write the noise file {path}: {error}") from error
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "NoiseModel":
         try:
-            files, name = fsspec.url_to_fs(os.fspath(path))
-            values = json.loads(files.cat_file(name))
+            values = json.loads(Path(path).read_bytes())
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read the noise file {path}: {error}") from error
         return cls.from_dict(values, source=f"The noise file {path}")

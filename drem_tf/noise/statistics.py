@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.config import Config
+from drem_tf.data import spill
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import to_logits
 from drem_tf.errors import InputError, check_version
@@ -93,10 +94,7 @@ class NoiseStatistics:
                 sample = getattr(self, name).trimmed()
                 header[name] = sample.quota
                 for part, table in ("groups", sample.groups), ("rows", sample.rows):
-                    sink = pa.BufferOutputStream()
-                    with pa.ipc.new_stream(sink, table.schema) as writer:
-                        writer.write_table(table)
-                    archive.writestr(zipfile.ZipInfo(f"{name}.{part}"), sink.getvalue().to_pybytes())
+                    archive.writestr(zipfile.ZipInfo(f"{name}.{part}"), spill.pack(table))
             for name in "counts", "predictions", "tallies":
                 array = io.BytesIO()
                 np.save(array, getattr(self, name))
@@ -113,9 +111,7 @@ class NoiseStatistics:
                 parts = {name: archive.read(name) for name in archive.namelist()}
             fields = {name: np.load(io.BytesIO(parts[name])) for name in ("counts", "predictions", "tallies")}
             for name in "candidates", "feedback":
-                groups, rows = (
-                    pa.ipc.open_stream(parts[f"{name}.{p}"]).read_all() for p in ("groups", "rows")
-                )
+                groups, rows = (spill.unpack([parts[f"{name}.{p}"]]) for p in ("groups", "rows"))
                 fields[name] = Sample(groups, rows, header[name])
         except (zipfile.BadZipFile, KeyError) as error:
             raise InputError(f"These bytes are not noise statistics, or are damaged: {error}") from error
