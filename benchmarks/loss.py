@@ -83,8 +83,10 @@ def speed_row(shape):
     tried = race({way: partial(timed, *way) for way in ways}, rounds=3)
     rivals = {"peer": partial(timed, *min(ways, key=lambda way: tried[way].seconds))}
     rivals |= {loss: partial(timed, loss, shape) for loss in (per_task, per_item, wins_given)}
-    peer, *ours = race(rivals, rounds=15).values()
-    cells = [speed_up(each, peer) for each in ours]
+    rivals["plain peer"] = partial(timed, *min(ways[1::2], key=lambda way: tried[way].seconds))
+    rivals["plain"] = partial(timed, per_task, shape, False)
+    peer, *ours, plain_peer, plain = race(rivals, rounds=11).values()
+    cells = [*(speed_up(each, peer) for each in ours), speed_up(plain, plain_peer)]
     peaks = f"{max(each.peak for each in ours):.1f} / {peer.peak:.1f}"
     return [" x ".join(map(str, shape)), f"{peer.seconds * 1e3:.1f}", *cells, peaks]
 
@@ -103,12 +105,14 @@ def limit_rows():
         "`RobustPairwiseLoss`, value and gradient": partial(timed, per_task, LONG),
         "A training step of `drem_plus`": partial(training_step, "drem_plus", True),
         "A training step of `drem`": partial(training_step, "drem", True),
-        "The same with no XLA": partial(training_step, "drem", False),
+        "The same with `jit_compile=False`": partial(training_step, "drem", False),
     }
     return [(name, f"{f.seconds * 1e3:,.1f}", f"{f.peak:.1f}") for name, f in race(jobs, rounds=3).items()]
 
 
 if __name__ == "__main__":
     header = ["Requests x items x tasks", "keras-rs, ms", "Variance per task", "Variance per item"]
-    print_table([*header, "Wins given", "Peak GB, ours / peer"], map(speed_row, SHAPES))
+    print_table(
+        [*header, "Wins given", "Neither asks for XLA", "Peak GB, ours / peer"], map(speed_row, SHAPES)
+    )
     print_table([" x ".join(map(str, LONG)), "ms", "Peak GB"], limit_rows())

@@ -13,8 +13,8 @@ Items = dict[str, Any]
 
 Sums = tuple[tf.Tensor, tf.Tensor]
 
-# The most cells of the grid that one tensor holds, so that memory does not grow with N squared.
-TILE_CELLS = 2**18
+# The most cells of the grid in one turn of the loop, so that memory does not grow with N squared.
+TILE_CELLS = 2**21
 # XLA adds up a longer axis with a kernel that does not vectorise.
 _TILE_ROWS = 32
 # Floats in the widest vector. What is left of a row after its whole vectors is computed one by one.
@@ -38,10 +38,22 @@ def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8)
     """
     items = tf.nest.map_structure(tf.stop_gradient, items)
     *outer, slots = shape_of(sum(tf.zeros_like(x) for x in tf.nest.flatten(items)))
-    fold, most_rows, lanes = (fold, _TILE_ROWS, _LANES) if compiling() else (1, _NO_LIMIT, 1)
+    fused = compiling()
+    # Keras leaves XLA off on a CPU, though it is several times as fast here. It compiles for each shape, so
+    # lists of unknown length do without.
+    if (
+        not fused
+        and tf.inside_function()
+        and isinstance(slots, int)
+        and not tf.config.get_visible_devices("GPU")
+    ):
+        return tf.function(lambda items: row_sums(terms, items, fold), jit_compile=True, autograph=False)(
+            items
+        )
+    fold, most_rows, lanes = (fold, _TILE_ROWS, _LANES) if fused else (1, _NO_LIMIT, 1)
     fold = _clip(slots, fold) if isinstance(slots, int) else fold
     width = slots + -slots % _clip(slots, lanes)
-    rows = _clip(TILE_CELLS // _clip(math.prod(outer) * width), most_rows)
+    rows = _clip(TILE_CELLS // _clip(math.prod(outer) * width * fold), most_rows)
     tiles = _clip(-(-slots // (rows * fold)))
     rows = -(-slots // (tiles * fold))
 
@@ -59,12 +71,13 @@ def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8)
 
     def add_tile(tile: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         parts = zip(*[terms(i, strip(tile * fold + part)) for part in range(fold)], strict=True)
-        return tile + 1, tf.ensure_shape(sums + tf.complex(*map(tf.add_n, parts)), sums.shape)
+        grids = [tf.add_n(part) if fused else tf.reduce_sum(part[0], -2, keepdims=True) for part in parts]
+        return tile + 1, tf.ensure_shape(sums + tf.complex(*grids), sums.shape)
 
     # This adds 0, but XLA cannot tell, and so keeps even a loop of one tile. Without the loop it would fuse
     # the transposes that made `items` into the grid, whose strided reads then do not vectorise.
     end = tiles + tf.cast(tf.reduce_any(tf.nest.flatten(items)[0] > math.inf), tf.int32)
-    start = 0, tf.zeros([*outer, rows, width], tf.complex64)
+    start = 0, tf.zeros([*outer, rows if fused else 1, width], tf.complex64)
     _, sums = tf.while_loop(lambda tile, _: tile < end, add_tile, start, parallel_iterations=1)
     sums = tf.stop_gradient(sums)[..., :slots]
     return tf.reduce_sum(tf.math.real(sums), -2), tf.reduce_sum(tf.math.imag(sums), -2)

@@ -4,12 +4,13 @@ Each returns [B]: a task's mean over its pairs (0 if it has none), then the weig
 `task_weights` is [K] or [B, K]. With `item_weights` [B, N], a pair weighs the product of its items' weights.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
-from drem_tf.ops.grid import Items, Sums, row_sums
+from drem_tf.ops.grid import Items, Sums, compiling, row_sums
 from drem_tf.ops.pairs import weighed, weight_items
 from drem_tf.ops.scales import floats, present
 from drem_tf.ops.wins import Wins
@@ -40,9 +41,7 @@ def pair_loss(
     logits = floats(logits)
     shares = _shares(wins.pairs, task_weights)
     scores = _centred(scores, logits)
-    smooth = _logistic(
-        scores, None, shares, item_weights, [logits], lambda a, b: (a[0] > b[0]) | (a[0] < b[0])
-    )
+    smooth = _logistic(scores, None, shares, item_weights, [logits], lambda d: tf.abs(d) > 0)
     return smooth - tf.reduce_sum(scores * tf.reduce_sum(wins.wins * shares[:, None], -1), -1)
 
 
@@ -69,7 +68,7 @@ def consistency_loss(
         shares,
         item_weights,
         views,
-        lambda a, b: (a[0] - b[0]) * (a[1] - b[1]) > 0,
+        lambda d, twin: d * twin > 0,
     )
 
 
@@ -93,12 +92,12 @@ def _logistic(
     shares: tf.Tensor,
     item_weights: tf.Tensor | None,
     views: list[tf.Tensor],
-    counts: Callable[[tuple, tuple], tf.Tensor],
+    counts: Callable[..., tf.Tensor],
 ) -> tf.Tensor:
     """[B] the sum over i < j of n_ij (log(2 cosh(D / 2)) - t_ij D / 2).
 
-    n_ij adds up the `shares` of the tasks that `counts` the pair, given its items' values in `views`. t_ij is
-    the order of `teacher`, or 0.
+    n_ij adds up the `shares` of the tasks whose margins in `views` make the pair count; t_ij is the order of
+    `teacher`, or 0.
     """
     items = {"z": list(zip(*[tf.unstack(view, axis=-1) for view in views], strict=True))}
     items |= weight_items(item_weights, rank=2) | ({} if teacher is None else {"teacher": teacher})
@@ -106,11 +105,11 @@ def _logistic(
 
     def terms(i: Items, j: Items) -> Sums:
         tasks = zip(i["z"], j["z"], task_shares, strict=True)
-        n = tf.add_n([tf.where(counts(a, b), share, 0.0) for a, b, share in tasks])
+        n = tf.add_n([tf.where(counts(*map(tf.subtract, a, b)), share, 0.0) for a, b, share in tasks])
         half = i["half"] - j["half"]
         slope = tf.tanh(half)
         # log(2 cosh(x)), from the tanh that the gradient needs anyway, and with no overflow.
-        value = tf.abs(half) + tf.math.polyval(_LOG_SERIES, tf.abs(slope))
+        value = tf.abs(half) + _log_cosh_excess(tf.abs(slope))
         if teacher is not None:
             order = floats(i["teacher"] > j["teacher"]) - floats(i["teacher"] < j["teacher"])
             value, slope = value - order * half, slope - order
@@ -123,3 +122,8 @@ def _logistic(
         return tf.reduce_sum(value, -1) / 2, lambda upstream: upstream[:, None] * slope / 2
 
     return loss(scores)
+
+
+def _log_cosh_excess(t: tf.Tensor) -> tf.Tensor:
+    """log(2 cosh(x)) - |x|, from t = |tanh(x)|."""
+    return tf.math.polyval(_LOG_SERIES, t) if compiling() else math.log(2) - tf.math.log(1 + t)

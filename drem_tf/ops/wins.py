@@ -47,7 +47,7 @@ def _wins(
     item_weights: tf.Tensor | None,
 ) -> Wins:
     items = {"z": by_task(logits), **weight_items(item_weights, rank=3)}
-    variance = floats(variance)
+    variance = tf.stop_gradient(floats(variance))
     if variance.shape.rank > 1:
         items["v"] = by_task(tf.broadcast_to(variance, tf.shape(logits)))
 

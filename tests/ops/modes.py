@@ -10,6 +10,8 @@ def compiled(function, mode, *examples):
     """`function`, traced for arguments like `examples` with the numbers of requests and slots unknown."""
     if mode == "eager":
         return lambda *arrays: function(*map(tf.constant, arrays))
+    if mode == "graph of fixed shapes":
+        return tf.function(function)
     specs = [tf.TensorSpec([None, None, *x.shape[2:]], x.dtype) for x in examples]
     return tf.function(function, input_signature=specs, jit_compile=mode == "xla")
 

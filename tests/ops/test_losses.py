@@ -49,7 +49,9 @@ def arguments(b, weighted):
     return b.logits, b.variance, *twin_of(b.scores, b.logits), *weights
 
 
-@pytest.mark.parametrize("mode, weighted", [("eager", False), ("graph", True), ("xla", False)])
+@pytest.mark.parametrize(
+    "mode, weighted", [("eager", False), ("graph", True), ("graph of fixed shapes", True), ("xla", False)]
+)
 @pytest.mark.parametrize("form", FORMS)
 def test_value_and_gradient_match_the_literal_formula(form, mode, weighted):
     fast, slow = FORMS[form]

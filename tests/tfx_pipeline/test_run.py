@@ -31,7 +31,7 @@ NAMES = {"pctr": "click rate", "category": "类别", "duration": "Länge (s)"}
 
 
 def awkward_logs():
-    """Odd names, missing values, a line break, a feature with no vocabulary, and one that is a slice too."""
+    """Names with spaces and other letters, missing values, a line break, and a feature with no vocabulary."""
     table, config = tables.small_logs()
     gaps = np.arange(len(table)) % 17 == 0
     for name in "pvtr", "duration":
@@ -40,11 +40,7 @@ def awkward_logs():
         table, "category", pa.array([f"{c}\n" for c in table["category"].to_pylist()], mask=gaps)
     )
     table = table.append_column("token", pa.array(np.arange(len(table)).astype(str)))
-    table = table.append_column("new", pa.array(table["duration"].to_numpy() > 30, mask=gaps))
-    features = {"categorical": ["category", "token"], "numeric": ["duration", "new"]}
-    # The feedback of so few test requests would now and then refuse a good model.
-    evaluation = {"slices": ["activity", "new"], "guard_tolerance": 0.05}
-    text = config.replace(features=features, evaluation=evaluation).model_dump_json()
+    text = config.replace(features={"categorical": ["category", "token"]}).model_dump_json()
     for old, new in NAMES.items():
         text = text.replace(f'"{old}"', f'"{new}"')
     return table.rename_columns([NAMES.get(name, name) for name in table.column_names]), Config.from_json(
@@ -186,7 +182,7 @@ def test_other_tasks_and_features_redo_everything_and_end_in_a_verdict(first, ag
     """A task is gone, a number has become text, and a slice is now a numeric feature too."""
     words = pa.array(np.where(first.table["Länge (s)"].to_numpy() > 20, "long", "short"))
     table = tables.replaced(first.table, "Länge (s)", words)
-    table = table.append_column("tier", pa.array(["1", "2.5", None] * len(table))[: len(table)])
+    table = table.append_column("tier", pa.array(["1", "2.5", None, "True", "NA"] * len(table))[: len(table)])
     config = first.config.replace(
         features={"categorical": ["Länge (s)"], "numeric": ["tier"]}, evaluation={"slices": ["tier"]}
     ).model_copy(update={"tasks": {"pvtr": first.config.tasks["pvtr"]}})
