@@ -1,6 +1,7 @@
 """Training `drem`, beside the same backbone with the paper's formulas written out.
 
 The peer pads every request to the longest and runs in a plain `fit`, with as many steps an epoch.
+A timed call is one epoch, and the set-up is what the first takes longer.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from drem_tf.models import FeatureStatistics, Ranker
 from drem_tf.models.encoder import Items, raw_columns
 from drem_tf.noise import NoiseModel
 from drem_tf.training import Trainer
+from drem_tf.training.checkpoint import Progress
 
 VARIANCE = 0.1
 
@@ -57,7 +59,7 @@ def ours(requests: Requests) -> Callable[[], object]:
         statistics = FeatureStatistics.of([requests], config)
         return Trainer(config, statistics, noise, [requests], [requests.take(np.arange(1))])
 
-    return lambda: trainer().fit(0)
+    return lambda: trainer()._epoch(0, Progress([]))
 
 
 def literal(requests: Requests, jit_compile: bool) -> Callable[[], object]:
@@ -75,7 +77,7 @@ def literal(requests: Requests, jit_compile: bool) -> Callable[[], object]:
         data = tf.data.Dataset.from_tensor_slices((items,)).batch(batch, drop_remainder=True).cache()
         model = Literal(ranker)
         model.compile("adam", jit_compile=jit_compile)
-        return functools.partial(model.fit, data, epochs=config.training.epochs, verbose=0)
+        return functools.partial(model.fit, data, verbose=0)
 
     return lambda: fit()()
 
@@ -83,15 +85,14 @@ def literal(requests: Requests, jit_compile: bool) -> Callable[[], object]:
 def contest(requests: Requests, backbone: str) -> list[str]:
     # EMER's own additions are off, as the peer has none.
     options = {"evolve": False, "posterior_weight": 0} if backbone == "emer" else {}
-    epochs = 1 if backbone == "emer" else 2
     model = {"backbone": backbone, "method": "drem", "backbone_options": options}
-    config = requests.config.replace(model=model, training={"epochs": epochs})
+    config = requests.config.replace(model=model)
     requests = Requests(requests.table, requests.offsets, config).take(np.flatnonzero(requests.sizes > 1))
     rivals = {jit: functools.partial(literal, requests, jit) for jit in (True, False)}
     us, *peers = race({"ours": functools.partial(ours, requests), **rivals}, rounds=2).values()
     peer = quickest(peers)
     return [
-        *(f"{epochs * len(requests) / side.seconds:,.0f}" for side in (us, peer)),
+        *(f"{len(requests) / side.seconds:,.0f}" for side in (us, peer)),
         speed_up(us, peer),
         " / ".join(f"{side.first - side.seconds:.0f}" for side in (us, peer)),
         f"{us.peak:.1f} / {peer.peak:.1f}",
