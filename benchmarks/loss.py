@@ -112,7 +112,5 @@ def limit_rows():
 
 if __name__ == "__main__":
     header = ["Requests x items x tasks", "keras-rs, ms", "Variance per task", "Variance per item"]
-    print_table(
-        [*header, "Wins given", "No XLA asked", "Peak GB, ours / peer"], map(speed_row, SHAPES)
-    )
+    print_table([*header, "Wins given", "No XLA asked", "Peak GB, ours / peer"], map(speed_row, SHAPES))
     print_table([" x ".join(map(str, LONG)), "ms", "Peak GB"], limit_rows())

@@ -10,7 +10,6 @@ from drem_tf.ops.scales import floats
 
 # Tensors [..., N] that broadcast with each other, by name. A value may also be a list of them.
 Items = dict[str, Any]
-
 Sums = tuple[tf.Tensor, tf.Tensor]
 
 # The most cells of the grid in one turn of the loop, so that memory does not grow with N squared.
@@ -39,17 +38,9 @@ def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8)
     items = tf.nest.map_structure(tf.stop_gradient, items)
     *outer, slots = shape_of(sum(tf.zeros_like(x) for x in tf.nest.flatten(items)))
     fused = compiling()
-    # Keras leaves XLA off on a CPU, though it is several times as fast here. It compiles for each shape, so
-    # lists of unknown length do without.
-    if (
-        not fused
-        and tf.inside_function()
-        and isinstance(slots, int)
-        and not tf.config.get_visible_devices("GPU")
-    ):
-        return tf.function(lambda items: row_sums(terms, items, fold), jit_compile=True, autograph=False)(
-            items
-        )
+    if not fused and _worth_compiling(slots):
+        compiled = tf.function(lambda items: row_sums(terms, items, fold), jit_compile=True, autograph=False)
+        return compiled(items)
     fold, most_rows, lanes = (fold, _TILE_ROWS, _LANES) if fused else (1, _NO_LIMIT, 1)
     fold = _clip(slots, fold) if isinstance(slots, int) else fold
     width = slots + -slots % _clip(slots, lanes)
@@ -91,6 +82,11 @@ def compiling() -> bool:
 def shape_of(x: tf.Tensor) -> list[Any]:
     """Python integers where the sizes are known, and tensors elsewhere."""
     return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+
+def _worth_compiling(slots: Any) -> bool:
+    """Keras leaves XLA off on a CPU, where it is several times as fast. But it compiles for each length."""
+    return tf.inside_function() and isinstance(slots, int) and not tf.config.get_visible_devices("GPU")
 
 
 def _clip(size: Any, most: int = _NO_LIMIT) -> Any:

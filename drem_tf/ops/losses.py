@@ -62,14 +62,7 @@ def consistency_loss(
     views = [floats(logits), floats(twin_logits)]
     shares = _shares(pairs, task_weights)
     twin_scores = _centred(twin_scores, views[0])
-    return _logistic(
-        twin_scores,
-        floats(scores),
-        shares,
-        item_weights,
-        views,
-        lambda d, twin: d * twin > 0,
-    )
+    return _logistic(twin_scores, floats(scores), shares, item_weights, views, lambda d, twin: d * twin > 0)
 
 
 def _shares(pairs: tf.Tensor, task_weights: tf.Tensor | None) -> tf.Tensor:

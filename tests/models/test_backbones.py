@@ -189,7 +189,7 @@ def test_statistics_leave_out_missing_values_however_the_data_is_chunked():
     logits[::3, 0] = np.nan
     requests = REQUESTS.with_logits(logits)
     config = configured(requests).replace(features={"min_count": 2, "max_vocabulary": 5})
-    chunks = [requests.take(np.arange(10)), requests.take(np.arange(10, 40))]
+    chunks = [requests.take(indices) for indices in np.array_split(np.arange(40), 13)]
     statistics = FeatureStatistics.of(chunks, config)
     assert statistics.means["pctr"] == pytest.approx(np.nanmean(logits[:, 0]), abs=1e-4)
     assert statistics.variances["pctr"] == pytest.approx(np.nanvar(logits[:, 0]), abs=1e-4)
