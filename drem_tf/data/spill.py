@@ -32,7 +32,9 @@ class Spill:
         if self._file is None:
             self._parts[key].append(table)
             return
-        self._file.write(pack(table))
+        # Not through `pack`, which would copy every row twice more.
+        with pa.ipc.new_stream(self._file, table.schema) as writer:
+            writer.write_table(table)
         self._file.flush()
         start, self._size = self._size, self._file.tell()
         self._parts[key].append((start, self._size - start))

@@ -10,6 +10,7 @@ import tensorflow as tf
 from drem_tf import ops
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation import names
+from drem_tf.ops.grid import by_task
 
 # The most slots, and pairs of slots, in one call, times the number of tasks.
 _SLOTS, _PAIRS = 2**17, 2**26
@@ -46,7 +47,7 @@ def shown_only(requests: Requests) -> tuple[np.ndarray, Requests]:
 
 def _task_by_task(predictions: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
     requests, slots, tasks = labels.shape
-    scores, reference = (tf.reshape(tf.transpose(x, [0, 2, 1]), [-1, slots]) for x in (predictions, labels))
+    scores, reference = (tf.reshape(by_task(x), [-1, slots]) for x in (predictions, labels))
     return [tf.reshape(ops.pair_counts(scores, reference[..., None])[0], [requests, tasks])]
 
 

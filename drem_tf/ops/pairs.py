@@ -41,9 +41,8 @@ def pair_counts(
 
     def terms(i: Items, j: Items) -> Sums:
         pair = tf.where(i["z"] > j["z"], weighed(1.0, i, j), 0.0)
-        return tf.where(
-            i["s"] > j["s"], pair, tf.where(i["s"] == j["s"], pair / 2, 0.0)
-        ), pair + tf.zeros_like(i["s"])
+        right = tf.where(i["s"] > j["s"], pair, tf.where(i["s"] == j["s"], pair / 2, 0.0))
+        return right, pair + tf.zeros_like(i["s"])  # Both sums must have one shape.
 
     scores, z = floats(scores), by_task(reference)
     several = scores.shape.rank == 3

@@ -57,9 +57,8 @@ def _wins(
         spread = i["v"] + j["v"] if "v" in i else 2 * variance[..., None, None]
         # 1 - 2 Phi(-x) = erf(x / sqrt(2)), which is cheaper.
         u = weighed(credit(tf.math.erf(tf.abs(margin) * tf.math.rsqrt(2 * spread + TINY))), i, j)
-        return tf.where(margin > 0, u, tf.where(margin < 0, -u, 0.0)), tf.where(
-            margin > 0, weighed(1.0, i, j), 0.0
-        )
+        signed = tf.where(margin > 0, u, tf.where(margin < 0, -u, 0.0))
+        return signed, tf.where(margin > 0, weighed(1.0, i, j), 0.0)
 
     wins, pairs = row_sums(terms, items)
     return Wins(by_task(wins), tf.reduce_sum(pairs, -1))
