@@ -12,9 +12,9 @@ from typing import BinaryIO
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from drem_tf.data import reader
-from drem_tf.data.files import LOCAL, FileSystem, on_disk
 from drem_tf.errors import InputError
+from drem_tf.io import reader
+from drem_tf.io.files import LOCAL, FileSystem, on_disk
 
 Path = str | os.PathLike[str]
 

@@ -15,8 +15,8 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from beam import files, runners, shards
 from beam.noise import WriteNoiseStatistics, noise_config, read_statistics
 from drem_tf.config import Config
-from drem_tf.data import writer
 from drem_tf.errors import InputError
+from drem_tf.io import writer
 from drem_tf.noise import NoiseModel, estimate
 
 # What `score` leaves in its folder, finished or not. It replaces nothing else.

@@ -13,8 +13,9 @@ from apache_beam.io.filesystems import FileSystems
 from beam import shards
 from drem_tf import serving
 from drem_tf.config import Config
-from drem_tf.data import columns, passthrough, spill, writer
-from drem_tf.data.reader import Piece
+from drem_tf.data import columns, passthrough
+from drem_tf.io import spill, writer
+from drem_tf.io.reader import Piece
 from drem_tf.jobs import score
 
 # A row's number has its piece's above these bits, so no piece needs to know the length of those before it.

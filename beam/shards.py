@@ -10,9 +10,9 @@ import pyarrow as pa
 from beam import files, runners
 from drem_tf.config import Config
 from drem_tf.data import columns, grouping, logs
-from drem_tf.data.reader import Piece
 from drem_tf.data.requests import Requests
-from drem_tf.data.spill import Spill, pack, unpack
+from drem_tf.io.reader import Piece
+from drem_tf.io.spill import Spill, pack, unpack
 
 # A shard's number, and its rows: as packed tables, or as the name of the spill that holds them.
 Shard = tuple[int, Iterable[bytes | str]]

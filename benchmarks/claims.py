@@ -17,7 +17,7 @@ from drem_tf.config import Config
 from drem_tf.data.logs import Logs
 from drem_tf.data.simulator import simulate
 from drem_tf.evaluation import names
-from drem_tf.jobs.compare import compare
+from drem_tf.jobs.compare.job import compare
 from drem_tf.methods.uame import variances_of
 from drem_tf.models import Ranker
 from drem_tf.models.encoder import raw_columns

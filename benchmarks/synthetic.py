@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from drem_tf.data import writer
 from drem_tf.data.simulator import simulate
+from drem_tf.io import writer
 
 _BLOCK_ROWS = 500_000
 

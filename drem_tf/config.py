@@ -15,6 +15,7 @@ from drem_tf.errors import InputError, check_version, suggest
 FORMAT_VERSION = 1
 MAX_TASKS = 64
 MAX_ITEMS = 10_000
+MAX_FORMULA = 10_000  # characters
 
 Kind = Literal["probability", "logit", "amount"]
 
@@ -32,26 +33,44 @@ class _Section(pydantic.BaseModel):
 
 
 class Data(_Section):
-    request: str
+    request: str | Annotated[tuple[str, ...], Field(min_length=1)]
     user: str | None = None
     item: str | None = None
     shown: str | None = None
     position: str | None = None
     propensity: str | None = None
     baseline: str | None = None
+    formula: Annotated[str, Field(min_length=1, max_length=MAX_FORMULA)] | None = None
     questionnaire: str | None = None
     split: str | None = None
     time: str | None = None
     decimal: Literal[".", ","] | None = None
     time_format: str | None = None
+    encoding: str | None = None
+
+    @property
+    def request_columns(self) -> tuple[str, ...]:
+        """The user's columns that together identify a request."""
+        return (self.request,) if isinstance(self.request, str) else self.request
+
+    @property
+    def request_id(self) -> str:
+        """The name of the one column that identifies a request once a table has been read."""
+        return " + ".join(self.request_columns)
 
 
 class Task(_Section):
     label: str | None = None
-    weight: NonNegativeFloat = 1.0
+    weight: float = 1.0
+    max_loss: NonNegativeFloat | None = None
     kind: Kind = "probability"
     variance: NonNegativeFloat | str | None = None
     replicas: tuple[str, ...] = ()
+
+    @property
+    def direction(self) -> int:
+        """-1 for a task to avoid, whose weight is below 0, and otherwise 1."""
+        return -1 if self.weight < 0 else 1
 
 
 class Features(_Section):
@@ -159,6 +178,10 @@ class Config(_Section):
         return [task.weight for task in self.tasks.values()]
 
     @property
+    def directions(self) -> list[int]:
+        return [task.direction for task in self.tasks.values()]
+
+    @property
     def inputs(self) -> list[str]:
         """The columns that the model reads."""
         return [*self.tasks, *self.features.categorical, *self.features.numeric]
@@ -178,7 +201,10 @@ class Config(_Section):
             if name == "num_items":
                 raise ValueError("'num_items' is an input of every served model. Rename that column.")
         if not any(self.task_weights):
-            raise ValueError("At least one task needs a weight above 0.")
+            raise ValueError("At least one task needs a weight other than 0.")
+        for name, task in self.tasks.items():
+            if task.max_loss is not None and not task.label:
+                raise ValueError(f"{name!r} needs a label, as its max_loss is measured on feedback.")
         return self
 
 

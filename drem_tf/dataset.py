@@ -45,7 +45,8 @@ def make_dataset(
     requests = data if isinstance(data, Requests) else logs.load(data, config)
     if not (requests.sizes > 1).any():
         raise InputError(
-            f"No pairs exist, as each value of {config.data.request!r} is on one row. Is it the request's id?"
+            f"No pairs exist, as each value of {config.data.request_id!r} is on one row. "
+            "Is it the request's id?"
         )
     columns = _columns(requests, config, noise)
     y = columns["pxtrs"] if target == "pxtrs" else (requests.labels, np.nan)

@@ -39,7 +39,7 @@ def decode(records: Sequence[bytes], config: Config) -> Requests:
     # TensorFlow's parser skips the other columns, and is several times as fast as tfx_bsl's.
     lists = tf.io.parse_example(tf.constant(records), {n: tf.io.RaggedFeature(t) for n, t in kinds.items()})
     arrays = [_to_arrow(lists[field.name].values, field.type) for field in columns.schema(config)]
-    offsets = lists[config.data.request].row_splits.numpy().astype(np.int64)
+    offsets = lists[config.data.request_id].row_splits.numpy().astype(np.int64)
     return Requests(pa.table(arrays, list(kinds)), offsets, config)
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from drem_tf.comparison import line_up
 from drem_tf.config import Config
 from drem_tf.errors import InputError
+from drem_tf.jobs.compare import line_up
 
 if TYPE_CHECKING:
     from drem_tf.jobs.outcome import Outcome
@@ -82,7 +82,7 @@ def score(args: Namespace, console: Console) -> None:
 def compare(args: Namespace, console: Console) -> None:
     data, config = _training_input(args)
     line_up.line_up(args.methods, config)
-    from drem_tf.jobs.compare import compare
+    from drem_tf.jobs.compare.job import compare
     from drem_tf.report import terminal
 
     results = compare(data, config, args.out, args.methods, args.seeds, args.budget, args.strengths)
@@ -114,8 +114,8 @@ def _training_input(args: Namespace) -> tuple[str, Config]:
 
 
 def _simulated_logs(out: str) -> tuple[str, Config]:
-    from drem_tf.data import writer
     from drem_tf.data.simulator import simulate
+    from drem_tf.io import writer
 
     simulation, path = simulate(), os.path.join(out, "simulated.parquet")
     if not os.path.exists(path):  # Left alone, so that a second run finds its steps cached.

@@ -64,7 +64,7 @@ class Census:
         """Refuses a table from which nothing can be learned or measured."""
         if self.requests_with_a_pair:
             return
-        column = config.data.request
+        column = config.data.request_id
         if self.one_item_requests == self.requests:
             raise InputError(
                 f"The table has no pairs to rank: each of its {self.rows:,} rows has its own value in column "

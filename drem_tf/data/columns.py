@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drem_tf.config import Config, Data
-from drem_tf.data import cells, reader, splits
+from drem_tf.data import splits
 from drem_tf.errors import InputError, suggest
+from drem_tf.io import cells, reader
 
 _TEXT_ROLES = {"request", "id", "split"}
 _RANGES = {
@@ -28,7 +29,7 @@ _RANGES = {
 def roles(config: Config) -> dict[str, set[str]]:
     """Every column that the config names, with the ways in which it is used."""
     data, features = config.data, config.features
-    uses: list[tuple[object, str]] = [(data.request, "request"), (data.user, "id"), (data.item, "id")]
+    uses: list[tuple[object, str]] = [(data.request_id, "request"), (data.user, "id"), (data.item, "id")]
     for name, task in config.tasks.items():
         uses += [(column, task.kind) for column in (name, *task.replicas)]
         uses += [(task.label, "binary label" if task.kind == "probability" else "number")]

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from drem_tf.config import MAX_ITEMS, Config
 from drem_tf.data.hashing import hash_text, mix
-from drem_tf.data.reader import Piece
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
+from drem_tf.io.reader import Piece
 
 SHARD_ROWS = 450_000
 
@@ -28,7 +28,7 @@ def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[in
 
     Each shard is a range of keys, so that the grouped shards, end to end, are in one order however many.
     """
-    ids = table[config.data.request].combine_chunks()
+    ids = table[config.data.request_id].combine_chunks()
     if shards == 1:
         yield 0, table
         return
@@ -48,7 +48,7 @@ def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[in
 def group(table: pa.Table, config: Config) -> Requests:
     """Whole requests, in an order that depends on their content alone, as does that of their rows."""
     table = table.combine_chunks()
-    encoded = table[config.data.request].combine_chunks().dictionary_encode()
+    encoded = table[config.data.request_id].combine_chunks().dictionary_encode()
     codes = encoded.indices.to_numpy()
     sizes = np.bincount(codes, minlength=len(encoded.dictionary))
     if sizes.max(initial=0) > MAX_ITEMS:
@@ -105,11 +105,11 @@ def _refuse_runs(keys: np.ndarray, table: pa.Table, config: Config) -> None:
     ordered = np.sort(keys)
     for key in ordered[MAX_ITEMS:][ordered[MAX_ITEMS:] == ordered[:-MAX_ITEMS]][:1]:
         rows = np.flatnonzero(keys == key)
-        raise _too_long(table[config.data.request][int(rows[0])], len(rows), config)
+        raise _too_long(table[config.data.request_id][int(rows[0])], len(rows), config)
 
 
 def _too_long(request: pa.Scalar, rows: int, config: Config) -> InputError:
     return InputError(
-        f"Request {request.as_py()!r} in column {config.data.request!r} has at least {rows:,} rows, and the "
-        f"limit is {MAX_ITEMS:,}. Check that data.request names the column that identifies one ranked list."
+        f"Request {request.as_py()!r} in column {config.data.request_id!r} has at least {rows:,} rows, and "
+        f"the limit is {MAX_ITEMS:,}. Check that data.request names the column that identifies one list."
     )

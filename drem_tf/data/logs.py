@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.config import Config, ConfigLike
-from drem_tf.data import columns, grouping, reader, splits
+from drem_tf.data import columns, grouping, splits
 from drem_tf.data.census import Census
 from drem_tf.data.requests import Requests
-from drem_tf.data.spill import Spill
 from drem_tf.errors import InputError, suggest
+from drem_tf.io import reader
+from drem_tf.io.spill import Spill
 
 # A path (file, folder or glob), a pandas DataFrame or an Arrow table.
 Source = Any

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.config import Config
-from drem_tf.data import cells, columns, reader
+from drem_tf.data import columns
 from drem_tf.errors import InputError
+from drem_tf.io import cells, reader
 
 # A column's plain name, and how many columns before it in its file have the same one.
 Key = tuple[str, int]

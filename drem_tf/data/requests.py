@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.config import Config
-from drem_tf.data.cells import to_numbers
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.scales import from_logits, to_logits
+from drem_tf.io.cells import to_numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Requests:
     @cached_property
     def keys(self) -> np.ndarray:
         """[R] a uint64 hash of each request's id."""
-        return hash_text(self.first(self.config.data.request))
+        return hash_text(self.first(self.config.data.request_id))
 
     @cached_property
     def row_keys(self) -> np.ndarray:

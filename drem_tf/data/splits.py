@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drem_tf.config import Config
-from drem_tf.data import cells
 from drem_tf.data.hashing import mix, uniform
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
+from drem_tf.io import cells
 
 SPLITS = ("train", "validation", "test")
 HELD_OUT = 0.1
@@ -65,7 +65,7 @@ class SplitSummary:
             raise InputError(
                 f"The table is too small to split into train, validation and test: it has {count} "
                 f"request(s) of two items or more{marked}, and needs at least {len(lacking) + 1}. "
-                f"Rows with the same {config.data.request!r} form a request."
+                f"Rows with the same {config.data.request_id!r} form a request."
             )
         ordered = self.sample[np.lexsort(self.sample.T[1::-1]), :2]
         steps = np.arange(len(lacking), 0, -1)
@@ -106,8 +106,8 @@ def _request_marks(requests: Requests) -> np.ndarray:
     first = rows[requests.offsets[:-1]]
     for row in np.flatnonzero(rows != first[requests.owners])[:1]:
         raise InputError(
-            f"Request {requests.text(data.request)[int(row)].as_py()!r} has rows in more than one split in "
-            f"column {data.split!r}. Give all rows of a request the same value."
+            f"Request {requests.text(data.request_id)[int(row)].as_py()!r} has rows in more than one split "
+            f"in column {data.split!r}. Give all rows of a request the same value."
         )
     return first
 

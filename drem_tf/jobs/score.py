@@ -15,9 +15,10 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.config import Config
-from drem_tf.data import grouping, logs, passthrough, reader, writer
+from drem_tf.data import grouping, logs, passthrough
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
+from drem_tf.io import reader, writer
 
 if TYPE_CHECKING:
     from drem_tf.serving import ServedModel
@@ -87,7 +88,7 @@ def scored(model: "ServedModel", requests: Requests, explain: bool = False) -> p
     """For requests grouped from `numbered` tables: `ROW`, and the columns to add to each row."""
     scores = model(requests)
     for row in np.flatnonzero(np.isnan(scores))[:1]:
-        request = requests.text(requests.config.data.request)[int(row)].as_py()
+        request = requests.text(requests.config.data.request_id)[int(row)].as_py()
         raise InputError(f"The model gives request {request!r} no finite score. Check it for extreme values.")
     added = {ROW: requests.table[ROW], "score": scores, "rank": _ranks(scores, requests)}
     if explain:

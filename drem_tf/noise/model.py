@@ -13,9 +13,9 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from drem_tf.config import Kind
-from drem_tf.data import writer
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError, check_version, suggest
+from drem_tf.io import writer
 
 FORMAT_VERSION = 1
 Z90 = 1.6448536  # standard errors in half of a 90% interval

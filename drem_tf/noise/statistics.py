@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.config import Config
-from drem_tf.data import spill
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import to_logits
 from drem_tf.errors import InputError, check_version
+from drem_tf.io import spill
 from drem_tf.noise import calibration
 from drem_tf.noise.sample import Sample, deal, lowest, members, pack
 

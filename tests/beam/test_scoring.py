@@ -3,9 +3,9 @@ import pytest
 
 from beam import jobs
 from drem_tf import serving
-from drem_tf.data import reader
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
+from drem_tf.io import reader
 from drem_tf.jobs.score import score
 from tests import rankers
 from tests.beam import remote, tables  # noqa: F401

@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drem_tf.config import MAX_ITEMS, Config
-from drem_tf.data import grouping, reader, splits
+from drem_tf.data import grouping, splits
 from drem_tf.data.census import Census
 from drem_tf.data.hashing import hash_text
 from drem_tf.data.logs import Logs, load
 from drem_tf.errors import InputError
+from drem_tf.io import reader
 
 CONFIG = Config.parse({"data": {"request": "r", "item": "item"}, "tasks": {"p": {"label": "y"}}})
 

@@ -10,7 +10,7 @@ from drem_tf import evaluation, serving
 from drem_tf.data.logs import Logs
 from drem_tf.data.simulator import simulate
 from drem_tf.errors import InputError
-from drem_tf.jobs.compare import compare
+from drem_tf.jobs.compare.job import compare
 from drem_tf.noise import measure_noise
 from drem_tf.report import terminal
 
@@ -62,7 +62,7 @@ def test_the_page_and_the_terminal_name_every_contender(compared):
 def test_a_second_call_trains_only_what_is_missing(compared, caplog):
     out, results = compared
     shutil.rmtree(results["contenders"]["lightgbm"]["models"][1])
-    with caplog.at_level(logging.INFO, "drem_tf.comparison"):
+    with caplog.at_level(logging.INFO, "drem_tf.jobs.compare"):
         again = compare(LOGS.table, CONFIG, out, METHODS, seeds=2, budget=2)
     (trained,) = [record.getMessage() for record in caplog.records if record.name.endswith("runs")]
     assert trained.startswith("lightgbm: seed 1")

@@ -11,8 +11,9 @@ import pytest
 from drem_tf import serving
 from drem_tf.cli.main import main
 from drem_tf.config import Config
-from drem_tf.data import grouping, reader
+from drem_tf.data import grouping
 from drem_tf.errors import InputError
+from drem_tf.io import reader
 from drem_tf.jobs.score import score
 
 CONFIG = Config.parse(

@@ -13,7 +13,7 @@ from beam.merging import Merge
 from drem_tf.config import Config
 from drem_tf.data import splits
 from drem_tf.data.census import Census
-from drem_tf.data.reader import Piece
+from drem_tf.io.reader import Piece
 from tfx_pipeline import days
 from tfx_pipeline import examples as coding
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 from drem_tf.config import Config
-from drem_tf.data import cells
+from drem_tf.io import cells
 from drem_tf.models.statistics import FeatureStatistics, summarised
 
 # Transform hands on a number only as a feature, so the moments are its one output, under this name.

@@ -7,12 +7,13 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from drem_tf.data import cells, splits
+from drem_tf.data import splits
 from drem_tf.data.draft import names
 from drem_tf.data.draft.features import feature_kind, is_slice
 from drem_tf.data.draft.sample import Column, sample
 from drem_tf.data.draft.tasks import Task, find_tasks
 from drem_tf.errors import InputError
+from drem_tf.io import cells
 
 __all__ = ["draft"]
 

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from drem_tf.data import cells, reader
 from drem_tf.errors import InputError
+from drem_tf.io import cells, reader
 
 _ROWS = 250_000
 _LEAST_PIECES = 8

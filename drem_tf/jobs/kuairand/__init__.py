@@ -10,10 +10,10 @@ import os
 import numpy as np
 import pyarrow as pa
 
-from drem_tf.data import writer
 from drem_tf.data.hashing import mix, uniform
 from drem_tf.data.splits import SPLITS
 from drem_tf.errors import InputError
+from drem_tf.io import writer
 from drem_tf.jobs.kuairand.interactions import interactions
 
 TASKS = {

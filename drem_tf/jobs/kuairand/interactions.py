@@ -6,9 +6,9 @@ import os
 
 import pyarrow as pa
 
-from drem_tf.data import cells, reader, text_files
-from drem_tf.data.files import LOCAL
 from drem_tf.errors import InputError
+from drem_tf.io import cells, reader, text_files
+from drem_tf.io.files import LOCAL
 
 _FIRST_DAY, _SECOND_WEEK = 20220425, 20220502
 _HISTORY_LENGTH = 50

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from drem_tf.data import cells
 from drem_tf.data.hashing import mix, uniform
+from drem_tf.io import cells
 
 _CATEGORIES = ("video_id", "tab", "tag", "user_active_degree")
 _EPOCHS, _BATCH = 4, 512

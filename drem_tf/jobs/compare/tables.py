@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from drem_tf.comparison.runs import Entry
 from drem_tf.evaluation import Measurements, names
 from drem_tf.evaluation.measuring import feedback_cutoff
+from drem_tf.jobs.compare.runs import Entry
 
 FORMAT_VERSION = 1
 

@@ -13,9 +13,9 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from drem_tf.data import reader, text_files
-from drem_tf.data.files import codec_of
 from drem_tf.errors import InputError
+from drem_tf.io import reader, text_files
+from drem_tf.io.files import codec_of
 
 
 def check_name(path: str) -> None:

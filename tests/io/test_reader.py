@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from drem_tf.config import Config
-from drem_tf.data import columns, reader
+from drem_tf.data import columns
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
+from drem_tf.io import reader
 
 CONFIG = Config.parse(
     {

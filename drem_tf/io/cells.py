@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drem_tf.data.text_files import connect, relation
 from drem_tf.errors import InputError
+from drem_tf.io.text_files import connect, relation
 
 _MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 WORDS = {

@@ -13,9 +13,9 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from drem_tf.data import text_files
-from drem_tf.data.files import LOCAL, FileSystem, codec_of, on_disk
 from drem_tf.errors import InputError
+from drem_tf.io import text_files
+from drem_tf.io.files import LOCAL, FileSystem, codec_of, on_disk
 
 BATCH_ROWS = 250_000
 PIECE_ROWS = 1_000_000

@@ -12,15 +12,15 @@ from typing import Any
 import pyarrow as pa
 
 from drem_tf import evaluation, report
-from drem_tf.comparison import line_up, runs, tables
-from drem_tf.comparison.contenders import Contender, Trained
 from drem_tf.config import Config
-from drem_tf.data import writer
 from drem_tf.data.hashing import hash_text
 from drem_tf.data.logs import Logs, Source
 from drem_tf.errors import InputError
 from drem_tf.evaluation.measuring import STRENGTHS
+from drem_tf.io import writer
 from drem_tf.jobs import folders
+from drem_tf.jobs.compare import line_up, runs, tables
+from drem_tf.jobs.compare.contenders import Contender, Trained
 from drem_tf.models import FeatureStatistics
 from drem_tf.noise import measure_noise
 from drem_tf.options import check_number
@@ -56,7 +56,7 @@ def compare(
 
         def contender(name: str) -> Contender:
             if name == line_up.LIGHTGBM:
-                from drem_tf.comparison.boosted import Boosted
+                from drem_tf.jobs.compare.boosted import Boosted
 
                 return Boosted(config, logs, statistics)
             return Trained(configs[name], logs, statistics, noise)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from drem_tf.comparison.contenders import Contender, Settings
 from drem_tf.evaluation import Scorer
+from drem_tf.jobs.compare.contenders import Contender, Settings
 
 log = logging.getLogger(__name__)
 

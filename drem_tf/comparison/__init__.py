@@ -1,1 +1,0 @@
-"""The parts of `drem compare`: who competes, their stored training runs, and the tables."""
