@@ -1,39 +1,402 @@
-"""Where files live. The local disk is the default; a caller with cloud storage hands in its own."""
+"""The one file-system layer: local paths and, through fsspec, URLs such as s3:// and gs://.
 
+Every function takes either kind of path, and fails with a `failures.StorageError` that names the cause.
+Paths are joined with `os.path.join`.
+"""
+
+import builtins
 import contextlib
 import glob
+import hashlib
+import io
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
+import fsspec
 import pyarrow as pa
 
+from drem_tf.errors import InputError
+from drem_tf.io import permissions
+from drem_tf.io.failures import Missing, Taken, explained, needing_space
 
+Path = str | os.PathLike[str]
+
+# Kubeflow calls its own S3 server minio://.
+_PROTOCOLS = {"s3a": "s3", "minio": "s3", "gs": "gcs"}
+_INSTALLS = {"s3": "drem_tf[s3]", "gcs": "drem_tf[gcs]"}
+_BLOCK = 16 << 20
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was listed. `stamp` changes when the file is rewritten."""
+
+    path: str
+    size: int
+    stamp: str
+
+
+def is_url(path: Path) -> bool:
+    """Whether a path names a store, and not the local disk."""
+    return re.match(r"[a-zA-Z][\w+.-]*://", os.fspath(path)) is not None
+
+
+def absolute(path: Path) -> str:
+    """A path that means the same in another process, whatever its working directory."""
+    return os.fspath(path) if is_url(path) else os.path.abspath(path)
+
+
+def codec_of(path: str) -> str | None:
+    """The compression that a file's name announces."""
+    return {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}.get(os.path.splitext(path)[1].lower())
+
+
+def exists(path: Path) -> bool:
+    """Whether a file or folder is there. A store that does not answer is an error, and not a no."""
+    return _kind(path) is not None
+
+
+def is_folder(path: Path) -> bool:
+    """Whether a path is a folder, which on an object store means that some object is below it."""
+    return _kind(path) == "directory"
+
+
+def children(folder: Path) -> list[str]:
+    """The sorted names directly in a folder, or none if there is no such folder."""
+    if not is_folder(folder):
+        return []
+    system, inner = _locate(folder)
+    with explained(f"list {folder}"):
+        paths = {path.rstrip("/") for path in system.ls(inner, detail=False)}
+    return sorted(os.path.basename(path) for path in paths - {inner})
+
+
+def find(pattern: Path, keep: Callable[[str], bool] = lambda below: True) -> list[File]:
+    """Lists a file, the files below a folder, or those that a glob names, in order of path.
+
+    A file that links make reachable by several paths is listed once, by the path with no link if it has one.
+
+    Args:
+        pattern: A path or a glob. A path that exists is never taken for a glob.
+        keep: Whether to list a file or enter a folder. It is given the path below the folder where the search
+            starts, such as `day=1/part.csv`. A folder's path ends in a slash.
+
+    Returns:
+        The files, of which there are none when nothing matches.
+    """
+    pattern = os.fspath(pattern)
+    kind = _kind(pattern)
+    if kind is None and not glob.has_magic(pattern):
+        return []
+    root = pattern if kind else os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+
+    def kept(path: str) -> bool:
+        parts = path.removeprefix(root).lstrip("/").split("/")
+        steps = ["/".join(parts[:end]) + "/" for end in range(1, len(parts))] + ["/".join(parts)]
+        return all(keep(step) for step in steps if step)
+
+    search = _find_in_store if is_url(pattern) else _find_on_disk
+    return sorted(search(pattern, root, kind, kept), key=lambda file: file.path)
+
+
+def fingerprint(found: Iterable[File]) -> str:
+    """A digest that changes when a file is added, removed or rewritten."""
+    return hashlib.sha256(repr(sorted({(f.path, f.size, f.stamp) for f in found})).encode()).hexdigest()
+
+
+def open(path: Path, size: int | None = None) -> BinaryIO:
+    """Opens a file for reading. A store is asked only for the bytes that are read, so read in large blocks.
+
+    Args:
+        path: The file.
+        size: Its size if that is known, which saves a request to a store.
+    """
+    with explained(f"read {path}"):
+        if not is_url(path):
+            return builtins.open(path, "rb")
+        system, inner = _locate(path)
+        return _Ranges(os.fspath(path), system.size(inner) if size is None else size)  # type: ignore[return-value]
+
+
+def read(path: Path) -> bytes:
+    """The whole of a file."""
+    system, inner = _locate(path)
+    with explained(f"read {path}"):
+        return system.cat_file(inner)
+
+
+@contextlib.contextmanager
+def local(path: Path) -> Iterator[str]:
+    """A local path to a file or folder: its own, or that of a temporary copy with the same name."""
+    if not exists(path):
+        raise Missing(f"Cannot read {path}: it does not exist.")
+    if not is_url(path):
+        yield os.fspath(path)
+        return
+    with tempfile.TemporaryDirectory(prefix="drem-") as scratch:
+        copy(path, target := os.path.join(scratch, os.path.basename(os.fspath(path).rstrip("/"))))
+        yield target
+
+
+def write(path: Path, content: str | bytes, sources: Iterable[Path] = ()) -> None:
+    """Writes a whole file as `replacing` does. Text is written as UTF-8."""
+    with replacing(path, sources) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, sources: Iterable[Path] = ()) -> Iterator[BinaryIO]:
+    """An open file that takes the place of `path` only once the block has ended without an error.
+
+    Missing folders are made. A local file keeps the mode and owner of the file that it replaces.
+
+    Args:
+        path: The file to write.
+        sources: The files or folders that the content comes from. Nobody who is kept from reading one of them
+            on the local disk can read a local result.
+    """
+    with replacing_path(path, sources) as partial, builtins.open(partial, "wb") as file:
+        yield file
+
+
+@contextlib.contextmanager
+def replacing_path(path: Path, sources: Iterable[Path] = ()) -> Iterator[str]:
+    """As `replacing`, for a library that opens files itself: gives a local path with the same file name."""
+    if os.fspath(path).endswith("/") or os.path.isdir(path):
+        raise InputError(f"{path} is a folder, and a file's name is needed.")
+    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device must stay what it is.
+        with needing_space(f"write {path}"):
+            yield os.fspath(path)
+        return
+    with _staged(path) as partial:
+        yield partial
+        with explained(f"write {path}"):
+            if is_url(path):
+                _upload(partial, path)
+                return
+            with builtins.open(partial, "rb") as file:
+                os.fsync(file.fileno())
+            permissions.inherit(partial, target := os.path.realpath(path), _on_disk(sources))
+            os.replace(partial, target)
+
+
+@contextlib.contextmanager
+def new_folder(path: Path, last: str | None = None, sources: Iterable[Path] = ()) -> Iterator[str]:
+    """An empty local folder to fill, which becomes `path` once the block has ended without an error.
+
+    On a disk the folder appears whole. An object store cannot rename, so there its files appear one by one.
+
+    Args:
+        path: The folder to make.
+        last: The file that must appear last on a store, as a path below the folder.
+        sources: As for `replacing`.
+
+    Raises:
+        Taken: Something is at `path` by then.
+    """
+    with _staged(path) as partial:
+        os.mkdir(partial)
+        yield partial
+        with explained(f"write {path}"):
+            if not is_url(path):
+                permissions.inherit(partial, target := os.path.realpath(path), _on_disk(sources))
+                try:
+                    os.rename(partial, target)
+                    return
+                except OSError:
+                    if not exists(path):
+                        raise
+            if exists(path):
+                raise Taken(f"Cannot write {path}: it exists already.")
+            copy(partial, path, last)
+
+
+def copy(source: Path, target: Path, last: str | None = None) -> None:
+    """Copies a file, or the files below a folder, between any two places. Each file appears whole.
+
+    Args:
+        source: A file or a folder.
+        target: Its new path. Files that are there and not in `source` stay.
+        last: The file to copy last, as a path below `source`.
+    """
+    source, target = os.fspath(source).rstrip("/"), os.fspath(target).rstrip("/")
+    if not exists(source):
+        raise Missing(f"Cannot read {source}: it does not exist.")
+    for file in sorted(find(source), key=lambda file: file.path == f"{source}/{last}"):
+        destination = target + file.path.removeprefix(source)
+        with open(file.path, file.size) as old, replacing(destination, [file.path]) as new:
+            shutil.copyfileobj(old, new, _BLOCK)
+
+
+def make_folder(path: Path) -> None:
+    """Makes a local folder and its parents. An object store needs none."""
+    if not is_url(path):
+        with explained(f"make the folder {path}"):
+            os.makedirs(path, exist_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Deletes a file, or a folder with all that is in it, if it is there. A link's target stays."""
+    with contextlib.suppress(Missing), explained(f"delete {path}"):
+        if not is_url(path):
+            (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.remove)(path)
+            return
+        # Not `rm`, which would take the name for a glob.
+        system, inner = _locate(path)
+        for name in system.find(inner):
+            system.rm_file(name)
+
+
+class _Ranges(io.RawIOBase):
+    """An object in a store, of which each read fetches one range."""
+
+    def __init__(self, path: str, size: int) -> None:
+        self._path, self._size, self._at = path, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def read(self, size: int | None = -1) -> bytes:
+        end = self._size if size is None or size < 0 else min(self._at + size, self._size)
+        if end <= self._at:
+            return b""
+        system, inner = _locate(self._path)
+        with explained(f"read {self._path}"):
+            content = system.cat_file(inner, start=self._at, end=end)
+        self._at += len(content)
+        return content
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: Any) -> int:
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+
+def _locate(path: Path) -> tuple[fsspec.AbstractFileSystem, str]:
+    """A path's file system, and its name there."""
+    if not is_url(path):
+        return fsspec.filesystem("file"), os.path.join(os.getcwd(), path).rstrip("/") or "/"
+    scheme, rest = os.fspath(path).split("://", 1)
+    protocol = _PROTOCOLS.get(scheme, scheme)
+    if protocol not in fsspec.available_protocols() and protocol not in fsspec.registry:
+        raise InputError(f"Cannot use {path}: no file system is known for {scheme}://.")
+    with explained(f"reach {path}"):
+        try:
+            # A listing is never cached, as other processes write there too.
+            system = fsspec.filesystem(protocol, use_listings_cache=False)
+        except ImportError as error:
+            remedy = f"Install {_INSTALLS[protocol]}." if protocol in _INSTALLS else str(error)
+            raise InputError(f"{path} needs a package that is not installed. {remedy}") from error
+    return system, system._strip_protocol(f"{protocol}://{rest}").rstrip("/")
+
+
+def _kind(path: Path) -> str | None:
+    with contextlib.suppress(Missing), explained(f"read {path}"), contextlib.suppress(NotADirectoryError):
+        if not is_url(path):
+            os.stat(path)
+            return "directory" if os.path.isdir(path) else "file"
+        system, inner = _locate(path)
+        return system.info(inner)["type"]
+    return None
+
+
+def _find_on_disk(pattern: str, root: str, kind: str | None, kept: Callable[[str], bool]) -> Iterable[File]:
+    found: dict[tuple[int, int | str], File] = {}
+    entered = set()
+    matches = [pattern] if kind else glob.glob(pattern, recursive=True)
+    start = os.path.realpath(root)
+
+    def linked(path: str) -> bool:
+        return os.path.realpath(path) != os.path.normpath(f"{start}/{path.removeprefix(root)}")
+
+    # Paths with no link come first, so that they name the files.
+    links = deque(sorted(filter(linked, matches)))
+    plain = deque(sorted(set(matches) - set(links)))
+    while plain or links:
+        path = (plain or links).popleft()
+        folder = os.path.isdir(path)
+        if not kept(os.path.join(path, "") if folder else path):
+            continue
+        with explained(f"read {path}"):
+            status = os.stat(path)
+            identity = (status.st_dev, status.st_ino or os.path.realpath(path))
+            if not folder:
+                found.setdefault(identity, File(path, status.st_size, str(status.st_mtime_ns)))
+            elif identity not in entered:
+                entered.add(identity)
+                for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+                    (links if entry.is_symlink() else plain).append(entry.path)
+    return found.values()
+
+
+def _find_in_store(pattern: str, root: str, kind: str | None, kept: Callable[[str], bool]) -> Iterable[File]:
+    system, inner = _locate(pattern)
+    start = _locate(root)[1]
+    with explained(f"list {pattern}"):
+        listed = {inner: system.info(inner)} if kind == "file" else system.find(start, detail=True)
+    named = re.compile("" if kind else fsspec.utils.glob_translate(inner))
+    for name, info in listed.items():
+        path = root.rstrip("/") + name.removeprefix(start)
+        above = [name[: slash.start()] for slash in re.finditer("/|$", name)]
+        # Some tools leave an empty object to stand for a folder.
+        if info["type"] == "file" and not name.endswith("/") and any(map(named.match, above)) and kept(path):
+            stamp = [info.get(key) for key in ("ETag", "etag", "generation", "mtime", "created")]
+            yield File(path, info["size"], str(next(filter(None, stamp), "")))
+
+
+def _on_disk(paths: Iterable[Path]) -> Iterator[str]:
+    return (file.path for path in paths if not is_url(path) for file in find(path))
+
+
+@contextlib.contextmanager
+def _staged(path: Path) -> Iterator[str]:
+    """A local path that only this user can reach, and that can be renamed to `path` if that is local."""
+    with explained(f"write {path}"):
+        if is_url(path):
+            _locate(path)
+            beside = None
+        else:
+            make_folder(beside := os.path.dirname(os.path.realpath(path)))
+        scratch = tempfile.TemporaryDirectory(prefix=".drem-", dir=beside)
+    with scratch, needing_space(f"write {path}"):
+        yield os.path.join(scratch.name, os.path.basename(os.fspath(path).rstrip("/")))
+
+
+def _upload(partial: str, path: Path) -> None:
+    system, inner = _locate(path)
+    system.put_file(partial, inner)
+
+
+# The names below go once the reader has stopped using them.
 class FileSystem(Protocol):
-    """Pieces carry one to their worker, so it must be picklable."""
+    def list(self, pattern: str) -> builtins.list[tuple[str, int]]: ...
 
-    def list(self, pattern: str) -> list[tuple[str, int]]:
-        """The path and size of the file, of every file below the folder, or of those that a glob names."""
-
-    def open(self, path: str) -> BinaryIO:
-        """The file's bytes, seekable."""
+    def open(self, path: str) -> BinaryIO: ...
 
 
 @dataclass(frozen=True)
 class LocalFiles:
-    def list(self, pattern: str) -> list[tuple[str, int]]:
-        matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-        paths = {path for path in matches if os.path.isfile(path)}
-        for match in matches:
-            for folder, _, names in os.walk(match, followlinks=True):
-                paths.update(os.path.join(folder, name) for name in names)
-        return [(path, os.path.getsize(path)) for path in paths]
+    def list(self, pattern: str) -> builtins.list[tuple[str, int]]:
+        return [(file.path, file.size) for file in find(pattern)]
 
     def open(self, path: str) -> BinaryIO:
-        return open(path, "rb")
+        return open(path)
 
 
 LOCAL = LocalFiles()
@@ -41,18 +404,11 @@ LOCAL = LocalFiles()
 
 @contextlib.contextmanager
 def on_disk(path: str, files: FileSystem) -> Iterator[str]:
-    """A local path with the file's uncompressed bytes, for a reader that opens files itself."""
     if isinstance(files, LocalFiles) and not codec_of(path):
         yield os.path.abspath(path)
         return
     with tempfile.NamedTemporaryFile(prefix="drem-") as copy:
         with files.open(path) as source:
-            # DuckDB can decompress too, but may take a file that was cut short for a whole one.
             shutil.copyfileobj(pa.input_stream(source, codec_of(path)), copy, 1 << 20)
         copy.flush()
         yield copy.name
-
-
-def codec_of(path: str) -> str | None:
-    """The compression that a file's name announces."""
-    return {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}.get(os.path.splitext(path)[1].lower())

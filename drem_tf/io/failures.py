@@ -1,0 +1,85 @@
+"""Why a file could not be read or written, in the same terms for a disk and an object store."""
+
+import contextlib
+import errno
+import re
+from collections.abc import Iterator
+
+from drem_tf.errors import InputError
+
+
+class StorageError(InputError):
+    """A file could not be read or written, through no fault of its content."""
+
+
+class Missing(StorageError):
+    """There is no such file, folder or bucket."""
+
+
+class Denied(StorageError):
+    """The file may not be read or written, or the store was given no valid credentials."""
+
+
+class Throttled(StorageError):
+    """The store still asked for fewer requests after its client had retried."""
+
+
+class Full(StorageError):
+    """The disk or the quota has no room left."""
+
+
+class Taken(StorageError):
+    """Something is already at a path that had to be new."""
+
+
+# Each kind with its errno values, the words that the stores' clients use for it, and what the user is told.
+_KINDS = (
+    (Full, {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}, "No space left on device", "there is no space left"),
+    (
+        Throttled,
+        {errno.EBUSY},
+        r"SlowDown|Throttl|TooManyRequests|rateLimitExceeded|reduce your request rate|, 429$",
+        "the store is throttling requests. Try again later, or with fewer workers",
+    ),
+    (
+        Denied,
+        {errno.EACCES, errno.EPERM, errno.EROFS},
+        r"^PermissionError|^\w*Credentials\w*Error|^OSError: Forbidden|, 401$",
+        "access is denied",
+    ),
+    (Missing, {errno.ENOENT}, "^FileNotFoundError", "it does not exist"),
+)
+
+
+def explain(error: Exception, action: str) -> StorageError:
+    """The error to raise when `action`, such as "read logs.csv", failed with `error`."""
+    said = " ".join(str(getattr(error, "strerror", None) or error).split())[:300]
+    code, described = getattr(error, "errno", None), f"{type(error).__name__}: {said}"
+    for kind, codes, words, reason in _KINDS:
+        if code in codes or re.search(words, described):
+            return kind(f"Cannot {action}: {reason}{'' if kind is Missing else f' ({said})'}.")
+    return StorageError(f"Cannot {action}: {said.rstrip('.')}.")
+
+
+@contextlib.contextmanager
+def explained(action: str) -> Iterator[None]:
+    """Turns the failures of calls to a file system, whose clients share no base class, into StorageError."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise explain(error, action) from error
+
+
+@contextlib.contextmanager
+def needing_space(action: str) -> Iterator[None]:
+    """Turns a full disk into `Full`, whichever library met it, and lets every other error pass."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if isinstance(failure := explain(error, action), Full):
+            raise failure from error
+        raise
