@@ -1,7 +1,7 @@
 """The names of scorers and measures, as they stand in metrics.json, and their titles for readers."""
 
 MODEL, INCUMBENT, BASELINE = "model", "incumbent", "baseline"
-SUM_OF_LOGITS, PRODUCT = "sum_of_logits", "product"
+SUM_OF_LOGITS, PRODUCT, EXPECTED_VALUE = FORMULAS = "sum_of_logits", "product", "expected_value"
 # Not a scorer: each task's own prediction, against that task's feedback.
 PREDICTIONS = "predictions"
 
@@ -17,6 +17,7 @@ SCORER_TITLES = {
     INCUMBENT: "last accepted model",
     SUM_OF_LOGITS: "sum of logits",
     PRODUCT: "product formula",
+    EXPECTED_VALUE: "expected value",
     BASELINE: "production score",
 }
 MEASURE_TITLES = {SHAKEN_GAUC: "GAUC under the estimated noise", FEEDBACK_GAUC: "GAUC on real feedback"}

@@ -11,6 +11,9 @@ from drem_tf.evaluation.tally import adder, run_starts
 RESAMPLES = 1000
 # Users are resampled in blocks, so that an interval costs the same however many users there are.
 BLOCKS = 512
+# An id with more than a thirtieth of the requests, and over thirty, may be shared, as "guest" is. Were it one
+# user, chance would explain any loss on it. So it counts as one for each time that it holds that many.
+_CROWD = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,15 @@ class UserValues:
     weights: np.ndarray
     task_weights: np.ndarray
     crowds: np.ndarray | float = 1.0
+
+    @classmethod
+    def of(
+        cls, values: np.ndarray, weights: np.ndarray, task_weights: np.ndarray, requests: np.ndarray
+    ) -> "UserValues":
+        """The values of users who made `requests` [U, 1] each."""
+        return cls(
+            values, weights, task_weights, np.maximum(requests / max(requests.sum() / _CROWD, _CROWD), 1)
+        )
 
     def __sub__(self, other: "UserValues | float") -> "UserValues":
         return replace(self, values=self.values - (other.values if isinstance(other, UserValues) else other))

@@ -1,0 +1,73 @@
+"""The pairs of items within requests, and how many of them a score puts in the right order."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+# Pairs in one block, few enough for its arrays to stay in the processor's cache.
+_BLOCK = 2**13
+
+
+def blocks(
+    offsets: np.ndarray, most: int | None = None
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Every pair of rows that share a request, once, in blocks of bounded size.
+
+    Args:
+        offsets: [R + 1] where each request's rows start.
+        most: If given, a request of n rows gives only its first `most * n` pairs: those of each row with the
+            `most` that follow it, round the end.
+
+    Yields:
+        The indices [B] of some requests, and the [B, P] first and second rows of P pairs of each.
+    """
+    sizes = np.diff(offsets)
+    by_size = np.argsort(sizes, kind="stable")
+    lengths, starts = np.unique(sizes[by_size], return_index=True)
+    for n, requests in zip(lengths.tolist(), np.split(by_size, starts[1:]), strict=False):
+        count = min(n * (n - 1) // 2, n * (most or n))
+        for begin in range(0, count, _BLOCK):
+            distance, first = np.divmod(np.arange(begin, min(begin + _BLOCK, count)), n)
+            second = (first + distance + 1) % n
+            step = _BLOCK // len(first)
+            for at in range(0, len(requests), step):
+                part = requests[at : at + step]
+                yield part, offsets[part, None] + first, offsets[part, None] + second
+
+
+def order(values: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """1 where a pair's first row has the higher value, -1 where the second has, and 0 for a tie or a NaN."""
+    a, b = values.take(first, axis=0), values.take(second, axis=0)
+    return ((a > b).view(np.int8) - (a < b).view(np.int8)).astype(np.float32)
+
+
+def count(
+    offsets: np.ndarray, scores: np.ndarray, reference: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Counts, in each of R requests, the pairs that S scores order as each of K references does.
+
+    Args:
+        offsets: [R + 1] where each request's rows start.
+        scores: [M, S]. A tie is half right.
+        reference: [M, K]. Rows that tie in it, or have NaN, form no pair.
+        weights: [M, K]. A pair counts as the product of its rows' weights.
+
+    Returns:
+        The weight of the right pairs [R, S, K], the weight of all the pairs [R, K], and their number [R, K].
+
+    >>> right, total, _ = count(np.array([0, 3]), np.array([[3], [1], [2]]), np.array([[9], [8], [7]]))
+    >>> right.item(), total.item()
+    (2.0, 3.0)
+    """
+    shape = (len(offsets) - 1, reference.shape[1])
+    lead, total, number = np.zeros((shape[0], scores.shape[1], shape[1])), np.zeros(shape), np.zeros(shape)
+    scores, reference = np.ascontiguousarray(scores), np.ascontiguousarray(reference)
+    for requests, first, second in blocks(offsets):
+        truth, ones = order(reference, first, second), np.ones(first.shape[1], np.float32)
+        number[requests] += ones @ np.abs(truth)
+        if weights is not None:
+            truth *= weights.take(first, axis=0) * weights.take(second, axis=0)
+            total[requests] += ones @ np.abs(truth)
+        lead[requests] += order(scores, first, second).transpose(0, 2, 1) @ truth
+    total = number if weights is None else total
+    return (total[:, None] + lead) / 2, total, number
