@@ -1,0 +1,29 @@
+"""Runs every `>>>` example in drem_tf, in an empty folder. The names in `KNOWN` need no import there."""
+
+import doctest
+import importlib
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import drem_tf
+
+ROOT = Path(__file__).parents[2]
+KNOWN = {"drem_tf": drem_tf, "keras": keras, "np": np, "pd": pd, "tf": tf}
+MODULES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted((ROOT / "drem_tf").rglob("*.py"))
+    if ">>> " in path.read_text()
+]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_the_examples_print_what_they_say(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+    failed, attempted = doctest.testmod(importlib.import_module(name), extraglobs=KNOWN, optionflags=options)
+    assert attempted and not failed
