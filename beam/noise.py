@@ -4,7 +4,7 @@ import apache_beam as beam
 
 from beam import files
 from beam.merging import Merge
-from drem_tf.config import Config
+from drem_tf.config import Config, Features
 from drem_tf.data.census import Census
 from drem_tf.data.requests import Requests
 from drem_tf.noise import NoiseStatistics
@@ -23,8 +23,14 @@ class WriteNoiseStatistics(beam.PTransform):
 
 def noise_config(config: Config) -> Config:
     """The config less the columns that say nothing of the noise, which then need not be read or shuffled."""
-    unused = dict.fromkeys(["user", "item", "questionnaire", "split", "time", "time_format"])
-    return Config(data=config.data.model_copy(update=unused), tasks=config.tasks, noise=config.noise)
+    # The user stays: it shows when two requests share an id, and keeps one person's segment out of the file.
+    unused = dict.fromkeys(["item", "questionnaire", "split", "time", "time_format"])
+    return Config(
+        data=config.data.model_copy(update=unused),
+        tasks=config.tasks,
+        features=Features(min_count=config.features.min_count),
+        noise=config.noise,
+    )
 
 
 def read_statistics(path: str) -> NoiseStatistics:

@@ -8,30 +8,47 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, PortableOptions
 from apache_beam.runners import create_runner
 
 from drem_tf.errors import InputError, suggest
+from drem_tf.io.failures import StorageError
 
 LOCAL = "FnApiRunner"
 DASK = "DaskRunner"
 # Beam knows this one only by its full name.
 _DASK_CLASS = f"apache_beam.runners.dask.dask_runner.{DASK}"
 
-_INPUT_ERROR = re.compile(r"drem_tf\.errors\.InputError: (.+?)(?: \[while running .*)?$", re.MULTILINE)
+# Options of Beam's own file systems, which drem_tf does not use, and what takes their place.
+_STORE_OPTIONS = {
+    "s3_": "Set AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and the like, on the workers too",
+    "hdfs_": "Name the server in the URL, as in webhdfs://HOST:PORT/logs",
+}
 
 
-def arguments(beam_args: Sequence[str], allow_dask: bool = False) -> list[str]:
-    """The user's arguments, checked and completed. Beam's file systems take their settings from them."""
+def arguments(beam_args: Sequence[str], allow_dask: bool = False, image: str | None = None) -> list[str]:
+    """The user's Beam arguments, checked and completed.
+
+    Args:
+        beam_args: What followed `--` on the command line.
+        allow_dask: Whether the job gives the right result on DaskRunner.
+        image: The workers' container image, unless `beam_args` name one.
+
+    Returns:
+        Arguments for `apache_beam.Pipeline` or for TFX.
+    """
     args = list(beam_args)
     given = _parse(args)
+    for prefix, remedy in _STORE_OPTIONS.items():
+        for name in (name for name, value in given.items() if value and name.startswith(prefix)):
+            raise InputError(f"drem_tf does not read files through Beam's --{name}. {remedy}.")
     runner = _class_name(given["runner"] or LOCAL)
     # DirectRunner would download a binary and run the job in that.
     if runner in (LOCAL, "SwitchingDirectRunner"):
         known = _parse([])
         for name in given.keys() - known.keys():
             raise InputError(f"Beam has no option --{name}. {suggest(name, known)}")
+        runner = LOCAL
         args += [f"--runner={LOCAL}"]
     if runner == DASK:
         if not allow_dask:
@@ -43,8 +60,33 @@ def arguments(beam_args: Sequence[str], allow_dask: bool = False) -> list[str]:
         given = _parse(args)  # Its options are known now that it is imported.
         if not given["npartitions"] and not given["partition_size"]:
             args += ["--dask_partition_size=1"]  # Otherwise one worker reads 128 pieces.
-    FileSystems.set_options(PipelineOptions(args))
-    return args
+    return args + _image_arguments(args, runner, image)
+
+
+def _image_arguments(args: list[str], runner: str, image: str | None) -> list[str]:
+    """The image under each option that is read, whichever of them the user gave.
+
+    Dataflow reads --sdk_container_image. Flink, Spark and the other portable runners read
+    --environment_config. TFX reads the first, and without it sends the workers a copy of itself to install.
+    """
+    options = PipelineOptions(args)
+    given = options.get_all_options()
+    containers = runner not in (LOCAL, DASK) and given["environment_type"] in (None, "DOCKER")
+    portable = containers and (
+        options.view_as(PortableOptions).lookup_environment_option("docker_container_image")
+        or given["environment_config"]
+    )
+    image = portable or given["sdk_container_image"] or image
+    if not containers:
+        wanted = {"sdk_container_image": image or "unused"}
+    elif not image:
+        wanted = {}
+    elif runner == "DataflowRunner":
+        wanted = {"sdk_container_image": image}
+    else:
+        wanted = {"sdk_container_image": image, "environment_type": "DOCKER"}
+        wanted |= {} if portable else {"environment_config": image}
+    return [f"--{name}={value}" for name, value in wanted.items() if not given[name]]
 
 
 def in_process(pipeline: beam.Pipeline) -> bool:
@@ -79,10 +121,17 @@ def input_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        messages = _INPUT_ERROR.findall("".join(traceback.format_exception(error)))
-        if not messages:
+        kinds = {f"{kind.__module__}.{kind.__qualname__}": kind for kind in _with_subclasses(InputError)}
+        line = rf"({'|'.join(map(re.escape, kinds))}): (.+?)(?: \[while running .*)?$"
+        found = re.findall(line, "".join(traceback.format_exception(error)), re.MULTILINE)
+        if not found:
             raise
-        raise InputError(messages[-1]) from error
+        name, message = found[-1]
+        raise (kinds[name] if issubclass(kinds[name], StorageError) else InputError)(message) from error
+
+
+def _with_subclasses(kind: type[InputError]) -> list[type[InputError]]:
+    return [kind, *(each for child in kind.__subclasses__() for each in _with_subclasses(child))]
 
 
 def _parse(args: list[str]) -> dict[str, Any]:

@@ -33,6 +33,11 @@ def checked_pieces(data: files.Path, config: Config) -> list[Piece]:
     return pieces
 
 
+def plan(data: files.Path, config: Config) -> tuple[list[Piece], Config]:
+    """The table's pieces, and the config with which every worker reads them alike."""
+    return checked_pieces(data, config), config
+
+
 class ReadShards(beam.PTransform):
     """Gives `count` shards at most, each with all the rows of its requests. `grouped` makes use of one."""
 

@@ -47,6 +47,7 @@ _KINDS = (
         r"^PermissionError|^\w*Credentials\w*Error|^OSError: Forbidden|, 401$",
         "access is denied",
     ),
+    (Taken, {errno.EEXIST}, "^FileExistsError", "something else is already there"),
     (Missing, {errno.ENOENT}, "^FileNotFoundError", "it does not exist"),
 )
 
@@ -57,7 +58,7 @@ def explain(error: Exception, action: str) -> StorageError:
     code, described = getattr(error, "errno", None), f"{type(error).__name__}: {said}"
     for kind, codes, words, reason in _KINDS:
         if code in codes or re.search(words, described):
-            return kind(f"Cannot {action}: {reason}{'' if kind is Missing else f' ({said})'}.")
+            return kind(f"Cannot {action}: {reason}{'' if kind in (Missing, Taken) else f' ({said})'}.")
     return StorageError(f"Cannot {action}: {said.rstrip('.')}.")
 
 

@@ -13,6 +13,7 @@ import os
 import re
 import shutil
 import tempfile
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -23,13 +24,22 @@ import pyarrow as pa
 
 from drem_tf.errors import InputError
 from drem_tf.io import permissions
-from drem_tf.io.failures import Missing, Taken, explained, needing_space
+from drem_tf.io.failures import Missing, StorageError, Taken, explained, needing_space
 
 Path = str | os.PathLike[str]
 
 # Kubeflow calls its own S3 server minio://.
 _PROTOCOLS = {"s3a": "s3", "minio": "s3", "gs": "gcs"}
+# There an upload appears only once it is complete.
+_OBJECT_STORES = ("s3:", "s3a:", "minio:", "gs:", "gcs:", "abfs:", "memory:")
 _INSTALLS = {"s3": "drem_tf[s3]", "gcs": "drem_tf[gcs]"}
+# A listing is never cached, as other processes write there too.
+_OPTIONS = {
+    "s3": {"use_listings_cache": False},
+    "gcs": {"use_listings_cache": False},
+    "abfs": {"use_listings_cache": False},
+    "file": {"auto_mkdir": True},
+}
 _BLOCK = 16 << 20
 
 
@@ -150,6 +160,22 @@ def write(path: Path, content: str | bytes, sources: Iterable[Path] = ()) -> Non
         file.write(content.encode() if isinstance(content, str) else content)
 
 
+def create(path: Path, content: bytes) -> None:
+    """Writes a whole file that is not there yet. Of several processes that try at once, one succeeds.
+
+    Raises:
+        Taken: The file exists.
+    """
+    if is_url(path):
+        system, inner = _locate(path)
+        with explained(f"write {path}"):
+            system.pipe_file(inner, content, mode="create")
+        return
+    with _staged(path) as partial, explained(f"write {path}"):
+        write(partial, content)
+        os.link(partial, path)
+
+
 @contextlib.contextmanager
 def replacing(path: Path, sources: Iterable[Path] = ()) -> Iterator[BinaryIO]:
     """An open file that takes the place of `path` only once the block has ended without an error.
@@ -234,6 +260,18 @@ def copy(source: Path, target: Path, last: str | None = None) -> None:
             shutil.copyfileobj(old, new, _BLOCK)
 
 
+def move(source: Path, target: Path) -> None:
+    """Puts a file in the place of `target`, on the same disk or store, without reading it."""
+    (system, old), (_, new) = _locate(source), _locate(target)
+    with explained(f"write {target}"):
+        if is_url(target):
+            system.cp_file(old, new)
+            system.rm_file(old)
+        else:
+            permissions.inherit(old, new := os.path.realpath(new), [old])
+            os.replace(old, new)
+
+
 def make_folder(path: Path) -> None:
     """Makes a local folder and its parents. An object store needs none."""
     if not is_url(path):
@@ -258,6 +296,7 @@ class _Ranges(io.RawIOBase):
 
     def __init__(self, path: str, size: int) -> None:
         self._path, self._size, self._at = path, size, 0
+        self._system, self._inner = _locate(path)
 
     def readable(self) -> bool:
         return True
@@ -273,10 +312,12 @@ class _Ranges(io.RawIOBase):
         end = self._size if size is None or size < 0 else min(self._at + size, self._size)
         if end <= self._at:
             return b""
-        system, inner = _locate(self._path)
         with explained(f"read {self._path}"):
-            content = system.cat_file(inner, start=self._at, end=end)
-        self._at += len(content)
+            # Asking for a byte past the end shows a file that has grown since it was listed.
+            content = self._system.cat_file(self._inner, start=self._at, end=end + (end == self._size))
+        if len(content) != end - self._at:
+            raise StorageError(f"Cannot read {self._path}: it changed while it was being read.")
+        self._at = end
         return content
 
     def readall(self) -> bytes:
@@ -296,14 +337,15 @@ def _locate(path: Path) -> tuple[fsspec.AbstractFileSystem, str]:
     protocol = _PROTOCOLS.get(scheme, scheme)
     if protocol not in fsspec.available_protocols() and protocol not in fsspec.registry:
         raise InputError(f"Cannot use {path}: no file system is known for {scheme}://.")
+    if "::" in rest:  # fsspec would take it for a chain of file systems.
+        raise InputError(f"Cannot use {path}: a URL may not hold '::'.")
     with explained(f"reach {path}"):
         try:
-            # A listing is never cached, as other processes write there too.
-            system = fsspec.filesystem(protocol, use_listings_cache=False)
+            system, inner = fsspec.url_to_fs(f"{protocol}://{rest}", **_OPTIONS.get(protocol, {}))
         except ImportError as error:
             remedy = f"Install {_INSTALLS[protocol]}." if protocol in _INSTALLS else str(error)
             raise InputError(f"{path} needs a package that is not installed. {remedy}") from error
-    return system, system._strip_protocol(f"{protocol}://{rest}").rstrip("/")
+    return system, inner.rstrip("/")
 
 
 def _kind(path: Path) -> str | None:
@@ -361,7 +403,10 @@ def _find_in_store(pattern: str, root: str, kind: str | None, kept: Callable[[st
 
 
 def _on_disk(paths: Iterable[Path]) -> Iterator[str]:
-    return (file.path for path in paths if not is_url(path) for file in find(path))
+    """The local files that `paths` name, less the hidden ones, which hold no data."""
+    for path in paths:
+        if not is_url(path):
+            yield from (file.path for file in find(path, lambda below: not re.search(r"(^|/)\.", below)))
 
 
 @contextlib.contextmanager
@@ -380,7 +425,11 @@ def _staged(path: Path) -> Iterator[str]:
 
 def _upload(partial: str, path: Path) -> None:
     system, inner = _locate(path)
-    system.put_file(partial, inner)
+    if os.fspath(path).startswith(_OBJECT_STORES):
+        system.put_file(partial, inner)
+        return
+    system.put_file(partial, beside := f"{os.path.dirname(inner)}/.drem-{uuid.uuid4().hex}")
+    system.mv(beside, inner)
 
 
 # The names below go once the reader has stopped using them.

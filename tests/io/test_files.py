@@ -82,6 +82,12 @@ def test_reads_seek_and_name_a_missing_file(root):
             read(f"{root}/none")
 
 
+def test_an_object_that_has_grown_since_it_was_listed_is_not_read_in_part():
+    files.write(path := f"memory://{uuid.uuid4().hex}/a.csv", "x\n1\n2\n")
+    with pytest.raises(failures.StorageError, match="changed"):
+        files.open(path, size=4).read()
+
+
 def test_an_interrupted_write_leaves_the_old_file_alone(root):
     files.write(path := f"{root}/a", "old")
     before = files.fingerprint(files.find(root))
@@ -94,6 +100,16 @@ def test_an_interrupted_write_leaves_the_old_file_alone(root):
     assert files.fingerprint(files.find(root)) == before
     files.write(path, "newer")
     assert files.fingerprint(files.find(root)) != before
+
+
+def test_only_one_creates_a_file_and_a_move_replaces_it(root):
+    files.create(f"{root}/new/a", b"first")
+    with pytest.raises(failures.Taken):
+        files.create(f"{root}/new/a", b"second")
+    assert files.read(f"{root}/new/a") == b"first"
+    files.write(f"{root}/b", "third")
+    files.move(f"{root}/b", f"{root}/new/a")
+    assert (below(root, files.find(root)), files.read(f"{root}/new/a")) == (["new/a"], b"third")
 
 
 def test_a_new_folder_never_takes_the_place_of_another(root):
