@@ -1,14 +1,21 @@
 # One image for the steps of a compiled pipeline and for Beam's workers:
-#   docker build --tag REGISTRY/drem_tf:TAG .
+#   docker build --platform=linux/amd64 --tag REGISTRY/drem_tf:TAG .
+# Add --build-arg CUDA=true for steps that run on NVIDIA GPUs. TFX has wheels for x86-64 only.
 # Python and Beam must be the versions that submit the job: those of requirements/tfx-1.21.lock.
-FROM python:3.13-trixie
+FROM --platform=linux/amd64 apache/beam_python3.13_sdk:2.79.0 AS beam
+FROM --platform=linux/amd64 python:3.13-trixie
 
-COPY --from=apache/beam_python3.13_sdk:2.79.0 /opt/apache/beam /opt/apache/beam
+COPY --from=beam /opt/apache/beam /opt/apache/beam
 
 WORKDIR /opt/drem_tf
 COPY requirements/tfx-1.21.lock ./
 RUN pip install --no-cache-dir 'uv>=0.9,<1' \
  && uv pip install --system --no-cache --no-deps --compile-bytecode --requirements tfx-1.21.lock
+
+ARG CUDA=false
+RUN if [ "$CUDA" = true ]; then \
+      uv pip install --system --no-cache --constraints tfx-1.21.lock 'tensorflow[and-cuda]'; \
+    fi
 
 COPY setup.cfg pyproject.toml README.md LICENSE ./
 COPY drem_tf drem_tf
