@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
+from drem_tf._arguments.kinds import TaskKinds
 from drem_tf.config import Config, ConfigLike
 from drem_tf.data import logs
 from drem_tf.data.requests import Requests, pad
 from drem_tf.errors import InputError
-from drem_tf.inputs.scales import Scales
 from drem_tf.noise import NoiseModel
 from drem_tf.options import check_count
 
@@ -25,18 +25,27 @@ def make_dataset(
     shuffle: bool = True,
     seed: int = 0,
 ) -> tf.data.Dataset:
-    """Batches `(x, y)` of whole requests of like length, padded to a power of two. `data` must fit in memory.
-
-    `x` has "pxtrs" [B, N, K] (padded with -1, or NaN for tasks of kind "logit"), "mask" [B, N], each of the
-    config's features [B, N] under its name and, given `noise`, "variance" [B, N, K]. A missing number is NaN.
+    """Groups a table into batches of whole requests of like length, padded to a power of two.
 
     Args:
-        data: A DataFrame, an Arrow table, a path or `Requests`.
-        config: Names the columns.
-        noise: Gives each item's variance, by bucket, segment and variance column.
-        target: `y` [B, N, K] is the "pxtrs", or the feedback "labels" with NaN where there is none.
-        batch_size: Requests per batch, at most.
-        shuffle: A new order each epoch, which `seed` fixes.
+        data: A DataFrame, an Arrow table, a path or `Requests`. It must fit in memory.
+        config: A `Config`, a dict of settings or the path of a config file, which names the columns.
+        noise: A `NoiseModel`, which gives each item its variance by bucket, segment and variance column.
+        target: Whether `y` holds the "pxtrs", or the feedback "labels" with NaN where there is none.
+        batch_size: The most requests in a batch.
+        shuffle: Whether each epoch has a new order.
+        seed: The seed of that order.
+
+    Returns:
+        A dataset of `(x, y)`, in which `y` is [B, N, K]. `x` is a dict of "pxtrs" [B, N, K] (padded with -1,
+        or NaN for tasks of kind "logit"), "mask" [B, N], each of the config's features [B, N] under its name
+        and, given `noise`, "variance" [B, N, K]. A missing number is NaN.
+
+    >>> frame = pd.DataFrame({"request": [7, 7, 7], "pctr": [0.5, 0.25, 0.125]})
+    >>> config = {"data": {"request": "request"}, "tasks": {"pctr": {}}}
+    >>> x, y = next(iter(drem_tf.make_dataset(frame, config)))
+    >>> tuple(x["pxtrs"].shape), x["mask"].numpy().tolist()
+    ((1, 4, 1), [[True, True, True, False]])
     """
     config = Config.of(config)
     check_count("batch_size", batch_size)
@@ -81,7 +90,7 @@ def _columns(
         raise InputError(f"{name!r} is a key of every batch, so it cannot be a feature. Rename that column.")
     pxtrs = np.stack([requests.numbers(name) for name in config.tasks], -1)
     columns: dict[str, tuple[np.ndarray, Any]] = {
-        "pxtrs": (pxtrs, Scales([task.kind for task in config.tasks.values()]).padding),
+        "pxtrs": (pxtrs, TaskKinds([task.kind for task in config.tasks.values()]).padding),
         "mask": (np.ones(len(pxtrs), bool), False),
     }
     columns |= {

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -124,6 +124,14 @@ class NoiseModel(_Record):
             tasks[name] = exact | {"source": "given", "buckets": [exact | {"share": 1}]}
         return cls.from_dict({"version": FORMAT_VERSION, "tasks": tasks})
 
+    def select(self, names: Iterable[str]) -> "NoiseModel":
+        """The model of these tasks alone, in this order."""
+        names = list(names)
+        for name in names:
+            if name not in self.tasks:
+                raise InputError(f"The noise model has no task {name!r}. {suggest(name, self.tasks)}")
+        return self.model_copy(update={"tasks": {name: self.tasks[name] for name in names}})
+
     @property
     def variances(self) -> np.ndarray:
         """[K] mean variances."""
@@ -150,12 +158,8 @@ class NoiseModel(_Record):
 
     def item_variances(self, requests: Requests) -> np.ndarray:
         """[M, K] finite variances by bucket, segment and variance column, for the tasks of `requests`."""
-        columns = []
-        for name, logits in zip(requests.config.tasks, requests.logits.T, strict=True):
-            if name not in self.tasks:
-                raise InputError(f"The noise model has no task {name!r}. {suggest(name, self.tasks)}")
-            columns.append(self.tasks[name].item_variances(logits, requests))
-        return np.stack(columns, -1)
+        tasks = zip(self.select(requests.config.tasks).tasks.values(), requests.logits.T, strict=True)
+        return np.stack([task.item_variances(logits, requests) for task, logits in tasks], -1)
 
     def bucket_table(self) -> tuple[np.ndarray, np.ndarray]:
         """[K, E] edges and [K, E + 1] variances, E >= 1. A logit's bucket is the count of edges <= it."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from drem_tf.internals import compiling
 from drem_tf.ops.scales import floats
 
 # Tensors [..., N] that broadcast with each other, by name. A value may also be a list of them.
@@ -72,11 +73,6 @@ def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8)
     _, sums = tf.while_loop(lambda tile, _: tile < end, add_tile, start, parallel_iterations=1)
     sums = tf.stop_gradient(sums)[..., :slots]
     return tf.reduce_sum(tf.math.real(sums), -2), tf.reduce_sum(tf.math.imag(sums), -2)
-
-
-def compiling() -> bool:
-    """Whether XLA will compile what is being traced."""
-    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def shape_of(x: tf.Tensor) -> list[Any]:

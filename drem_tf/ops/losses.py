@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from drem_tf.ops.grid import Items, Sums, compiling, row_sums
+from drem_tf.internals import compiling
+from drem_tf.ops.grid import Items, Sums, row_sums
 from drem_tf.ops.pairs import weighed, weight_items
 from drem_tf.ops.scales import floats, present
 from drem_tf.ops.wins import Wins

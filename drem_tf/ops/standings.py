@@ -4,7 +4,8 @@ import math
 
 import tensorflow as tf
 
-from drem_tf.ops.grid import Sums, compiling, row_sums, shape_of
+from drem_tf.internals import compiling
+from drem_tf.ops.grid import Sums, row_sums, shape_of
 from drem_tf.ops.scales import floats, present
 
 _MOST_PEELED, _LEAST_SLOTS_A_PEEL = 10, 8

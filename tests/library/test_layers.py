@@ -34,6 +34,7 @@ def test_values(mixed_precision):
 @pytest.mark.parametrize("name", LAYERS)
 def test_ragged_lists_and_a_saved_functional_model_give_the_same(name, tmp_path):
     expected = LAYERS[name]()(PXTRS)
+    assert LAYERS[name]().compute_output_shape(PXTRS.shape) == expected.shape
     np.testing.assert_array_equal(LAYERS[name]()(tf.ragged.boolean_mask(PXTRS, MASK)), expected)
     pxtrs = keras.Input((None, 2))
     keras.Model(pxtrs, LAYERS[name]()(pxtrs)).save(tmp_path / "model.keras")

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from drem_tf import NoiseModel, losses, metrics
+from drem_tf.internals import with_keras_mask
 from tests.ops import literal
 from tests.ops.modes import compiled, with_gradient
 
@@ -116,8 +117,7 @@ def test_what_is_under_a_mask_does_not_leak(name, junk):
 def test_ragged_lists_and_keras_masks_equal_padding(name):
     scores, pxtrs, mask = case(1)
     ragged_scores, ragged_pxtrs = (tf.ragged.boolean_mask(x, mask) for x in (scores, pxtrs))
-    masked_scores = tf.constant(scores[..., None])
-    masked_scores._keras_mask = tf.constant(mask)
+    masked_scores = with_keras_mask(scores[..., None], tf.constant(mask))
     forms = [
         (ragged_pxtrs, ragged_scores),
         (ragged_pxtrs, widened(scores, 2, 5)),

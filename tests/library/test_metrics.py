@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from sklearn.metrics import ndcg_score, roc_auc_score
@@ -43,8 +44,9 @@ def test_ties_get_the_mean_of_their_orders():
     assert RankStability(1)({"labels": [[1, 0, 0, 0]], "twin_scores": [[0] * 4]}, [[0] * 4]) == 0.25
 
 
-def test_large_labels_do_not_overflow():
-    assert float(NDCG()([[999, 0]], [[0, 1]])) == pytest.approx(1 / np.log2(3))
+@pytest.mark.parametrize("gain_fn", ["linear", "exponential"])
+def test_large_labels_do_not_overflow(gain_fn):
+    assert float(NDCG(gain_fn=gain_fn)([[999, 0]], [[0, 1]])) == pytest.approx(1 / np.log2(3))
 
 
 def test_nan_scores_do_not_flatter():
@@ -82,7 +84,28 @@ def test_gauc_by_user_pools_a_users_pairs_and_weighs_users_by_their_items():
         GAUC(num_users=4)(labels, scores)
 
 
-@pytest.mark.parametrize("k", [0, 1.5, None])
+@pytest.mark.parametrize("k", [0, 1.5])
 def test_a_wrong_k_is_named(k):
     with pytest.raises(ValueError, match=f"k={k}"):
         NDCG(k)
+
+
+@keras.saving.register_keras_serializable("tests")
+def squared(labels):
+    return labels**2
+
+
+@pytest.mark.parametrize("k", [3, None])
+@pytest.mark.parametrize(
+    "gain_fn, gains", [("linear", GRADES), ("exponential", 2**GRADES - 1), (squared, GRADES**2)]
+)
+def test_ndcg_takes_a_gain_function_and_no_cutoff(k, gain_fn, gains):
+    config = keras.saving.serialize_keras_object(NDCG(k, gain_fn=gain_fn))
+    metric, some = keras.saving.deserialize_keras_object(config), GRADES.any(1)
+    found = metric(np.pad(GRADES, [(0, 0), (0, 2)], constant_values=-1), np.pad(SCORES, [(0, 0), (0, 2)]))
+    assert float(found) == pytest.approx(ndcg_score(gains[some], SCORES[some], k=k))
+
+
+def test_an_unknown_gain_is_named():
+    with pytest.raises(ValueError, match="gain_fn='exp'"):
+        NDCG(gain_fn="exp")

@@ -73,8 +73,8 @@ def test_the_scorer_runs_once_a_step_on_the_original_and_a_fresh_twin():
     seen = []
 
     class Spy(scorers.Subclassed):
-        def call(self, inputs):
-            if tf.executing_eagerly():
+        def call(self, inputs, training=False):
+            if training and tf.executing_eagerly():
                 seen.append({key: value.numpy() for key, value in inputs.items()})
             return super().call(inputs)
 

@@ -1,12 +1,14 @@
 """The inputs of a user's scorer: finds the pxtrs among them, and puts others in their place."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from drem_tf.inputs.scales import PADDING, Scales
+from drem_tf._arguments.kinds import PADDING, TaskKinds
+from drem_tf.internals import with_keras_mask
 
 Keys = str | int | Sequence[str | int]
 
@@ -18,14 +20,12 @@ class ScorerInputs(NamedTuple):
     mask: tf.Tensor  # [B, N]
 
     @classmethod
-    def read(cls, inputs: Any, keys: Keys, scales: Scales) -> "ScorerInputs":
-        pxtrs = scales.padded(_find(inputs, keys))
+    def read(cls, inputs: Any, keys: Keys, kinds: TaskKinds) -> "ScorerInputs":
+        pxtrs = kinds.padded(_find(inputs, keys))
         inputs = tf.nest.map_structure(_padded, inputs)
-        values, mask = scales.read(
-            "pxtrs", pxtrs, inputs.get("mask") if isinstance(inputs, Mapping) else None
-        )
+        values, mask = kinds.read("pxtrs", pxtrs, inputs.get("mask") if isinstance(inputs, Mapping) else None)
         # NaN in padding would reach the weights through the scorer's gradient.
-        unusable = ~mask[..., None] & ~tf.math.is_finite(pxtrs) & ~scales.signed
+        unusable = ~mask[..., None] & ~tf.math.is_finite(pxtrs) & ~kinds.signed
         return cls(inputs, tf.where(unusable, PADDING, pxtrs), values, mask)
 
     @property
@@ -37,18 +37,23 @@ class ScorerInputs(NamedTuple):
 
     def for_scorer(self, scorer: keras.Layer, keys: Keys, pxtrs: tf.Tensor) -> Any:
         """The inputs that `scorer` takes, with these `pxtrs`."""
+        if isinstance(self.inputs, Mapping) and "mask" in self.inputs:
+            # The slots that it hides may hold anything, so the pxtrs alone do not tell the scorer of them.
+            mark = functools.partial(with_keras_mask, mask=self.mask)
+        else:
+            mark = tf.identity
         declared = getattr(scorer, "input", None) if isinstance(scorer, keras.Model) else None
         alone = keras.backend.is_keras_tensor(declared) or (
             declared is None and isinstance(scorer, keras.Sequential)
         )
         if alone or not tf.nest.is_nested(self.inputs):
-            return pxtrs
+            return mark(pxtrs)
         inputs: Any = dict(self.inputs) if isinstance(self.inputs, Mapping) else list(self.inputs)
         if isinstance(keys, str | int):
-            inputs[keys] = pxtrs
+            inputs[keys] = mark(pxtrs)
         else:
             for key, column in zip(keys, tf.unstack(pxtrs, axis=-1), strict=True):
-                inputs[key] = column[..., None] if inputs[key].shape.rank == 3 else column
+                inputs[key] = mark(column[..., None] if inputs[key].shape.rank == 3 else column)
         if isinstance(declared, Mapping) and isinstance(inputs, Mapping):
             return {key: value for key, value in inputs.items() if key in declared}
         return inputs

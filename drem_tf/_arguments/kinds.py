@@ -2,23 +2,23 @@
 
 import math
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from drem_tf import ops
+from drem_tf._arguments.tensors import check_length, check_shape, dense, refuse
 from drem_tf.config import Kind
-from drem_tf.inputs.tensors import check_length, check_shape, dense, refuse
 from drem_tf.ops.scales import present
 
 PADDING = -1.0
 
-Kinds = Kind | Sequence[Kind]
+Kinds = Kind | Sequence[Kind] | Mapping[str, Kind]
 
 
-class Scales:
+class TaskKinds:
     """The `kind` argument: one for all tasks, or one for each."""
 
     def __init__(self, kind: Kinds) -> None:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from drem_tf import ops
+from drem_tf._arguments.kinds import TaskKinds
+from drem_tf._arguments.tensors import check_shape, dense, ragged_mask
 from drem_tf.errors import suggest
-from drem_tf.inputs.scales import Scales
-from drem_tf.inputs.tensors import check_shape, dense, ragged_mask
+from drem_tf.internals import keras_mask
 
 KEYS = ("labels", "pxtrs", "mask", "variance", "users", "twin", "scores", "twin_scores")
 
@@ -27,7 +28,7 @@ class Targets(NamedTuple):
 class Packed:
     """A dict `y_true` that Keras hands on whole, and that other losses and metrics see as a tensor.
 
-    It may also hold "items" [B, N], the real slots of the model's input.
+    It may also hold "items" [B, N], the real slots of the model's input, and "item_weights" [B, N].
     """
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
@@ -38,12 +39,12 @@ class Packed:
         return tf.cast(dense(_values(self.fields)), dtype or tf.float32)
 
 
-def read_pxtrs(y_true: Any, y_pred: Any, sample_weight: Any, scales: Scales) -> Targets:
+def read_pxtrs(y_true: Any, y_pred: Any, sample_weight: Any, kinds: TaskKinds) -> Targets:
     message = (
         "The pxtrs (`y_true`) must be probabilities in [0, 1], or amounts from 0, with -1 for padding. "
         "For raw scores, pass kind='logit'."
     )
-    return _read(y_true, y_pred, sample_weight, scales, message)
+    return _read(y_true, y_pred, sample_weight, kinds, message)
 
 
 def read_labels(y_true: Any, y_pred: Any, sample_weight: Any, signed: bool) -> Targets:
@@ -51,7 +52,7 @@ def read_labels(y_true: Any, y_pred: Any, sample_weight: Any, signed: bool) -> T
     fields = as_fields(y_true)
     signed = signed or fields.get("mask") is not None or isinstance(_values(fields), tf.RaggedTensor)
     message = "`y_true` has negative labels other than -1, which marks padding. Pass signed=True, or a mask."
-    return _read(y_true, y_pred, sample_weight, Scales("logit" if signed else "amount"), message)
+    return _read(y_true, y_pred, sample_weight, TaskKinds("logit" if signed else "amount"), message)
 
 
 def as_fields(y_true: Any) -> Mapping[str, Any]:
@@ -96,7 +97,7 @@ def _values(fields: Mapping[str, Any]) -> Any:
     return fields["pxtrs"] if "pxtrs" in fields else require(fields, "labels")
 
 
-def _read(y_true: Any, y_pred: Any, sample_weight: Any, scales: Scales, message: str) -> Targets:
+def _read(y_true: Any, y_pred: Any, sample_weight: Any, kinds: TaskKinds, message: str) -> Targets:
     fields = as_fields(y_true)
     raw, width = _values(fields), None
     if isinstance(raw, tf.RaggedTensor) and not isinstance(y_pred, tf.RaggedTensor):
@@ -107,16 +108,16 @@ def _read(y_true: Any, y_pred: Any, sample_weight: Any, scales: Scales, message:
     elif values.shape.rank == 4 and values.shape[-1] == 2:
         # `compile()` passes on no dict, so there per-item variances come stacked on the values.
         values, fields = values[..., 0], {**fields, "variance": values[..., 1]}
-    values, mask = scales.read("y_true", values, fields.get("mask"))
+    values, mask = kinds.read("y_true", values, fields.get("mask"))
     scores = read_scores("y_pred", y_pred, values)
     if values.shape[1] == 1 and values.shape[0] != 1:
         warnings.warn("Each list has one item, so no pairs exist. Group the items by request.", stacklevel=2)
     mask &= ragged_mask(y_pred, tf.shape(mask)[1])
-    keras_mask = fields.get("items", getattr(y_pred, "_keras_mask", None))
-    if keras_mask is not None and keras_mask.shape.rank == 2:
-        mask &= tf.cast(keras_mask, tf.bool)
-    request_weights, item_weights = read_weights(sample_weight, mask)
+    if (items := fields.get("items", keras_mask(y_pred))) is not None:
+        items = tf.cast(items, tf.bool)  # of requests [B], or of items [B, N] or [B, N, 1]
+        mask &= items[:, None] if items.shape.rank == 1 else items[..., 0] if items.shape.rank == 3 else items
+    request_weights, item_weights = read_weights(fields.get("item_weights", sample_weight), mask)
     if item_weights is not None:
         mask &= item_weights != 0
     values = ops.masked(values, mask)
-    return Targets(values, scores, mask, request_weights, item_weights, fields, scales.check(values, message))
+    return Targets(values, scores, mask, request_weights, item_weights, fields, kinds.check(values, message))

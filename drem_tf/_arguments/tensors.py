@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from drem_tf.ops.grid import compiling
+from drem_tf.internals import compiling
 from drem_tf.ops.scales import floats
 
 
