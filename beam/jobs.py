@@ -3,31 +3,34 @@
 import contextlib
 import logging
 import os
-import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
-from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
-from beam import files, runners, shards
-from beam.noise import WriteNoiseStatistics, noise_config, read_statistics
+from beam import parts, runners, shards
+from beam.noise import WriteNoiseStatistics, noise_config
 from drem_tf.config import Config
 from drem_tf.errors import InputError
-from drem_tf.io import writer
-from drem_tf.noise import NoiseModel, estimate
-
-# What `score` leaves in its folder, finished or not. It replaces nothing else.
-_SUCCESS = "_SUCCESS"
-_OWN_FILE = re.compile(rf"scores-\d+\.[\w.]+|\.partial-\w+|{_SUCCESS}")
+from drem_tf.io import files, writer
+from drem_tf.noise import NoiseModel, NoiseStatistics, estimate
 
 log = logging.getLogger(__name__)
 
 
 def noise(data: files.Path, config: Config, beam_args: Sequence[str] = ()) -> NoiseModel:
-    """Measures the noise in all of `data`. Only the statistics, whose size is bounded, reach this process."""
+    """Measures the noise in a table. Only the statistics, whose size is bounded, reach this process.
+
+    Args:
+        data: A file, a folder or a glob.
+        config: The table's columns and the noise settings.
+        beam_args: Beam's own arguments. Remote workers need a `--temp_location` that this machine can read.
+
+    Returns:
+        What `drem_tf.measure_noise` gives for the same rows.
+    """
     pipeline = beam.Pipeline(argv=runners.arguments(beam_args, allow_dask=True))
     pieces, config = shards.checked_pieces(data, config), noise_config(config)
     read = shards.ReadShards(pieces, config)
@@ -40,14 +43,13 @@ def noise(data: files.Path, config: Config, beam_args: Sequence[str] = ()) -> No
                 | beam.Map(shards.grouped, config)
                 | WriteNoiseStatistics(path, config, read.count)
             )
-        if not FileSystems.exists(path):
+        if not (content := files.read(path)):
             raise InputError(
                 f"The workers' result did not appear at {path}. Give Beam a --temp_location that they share "
                 "with this machine."
             )
-        statistics = read_statistics(path)
     log.info("Estimating the noise")
-    return estimate(statistics, config)
+    return estimate(NoiseStatistics.from_bytes(content), config)
 
 
 def score(
@@ -58,9 +60,17 @@ def score(
     explain: bool = False,
     decimal: str | None = None,
 ) -> None:
-    """Like `drem_tf.jobs.score.score`, but `out` is a folder of files, whose names follow the input's order.
+    """Scores a table as `drem_tf.jobs.score.score` does, on any Beam runner.
 
-    An empty file `_SUCCESS` appears there when all are written.
+    Args:
+        model: The folder of a run, or a SavedModel's.
+        data: A file, a folder or a glob.
+        out: A folder whose name ends in the format, such as `scores.parquet`. It gets a file for each piece
+            of the input, in the input's order, and then an empty `_SUCCESS`. A job that fails leaves it as
+            it was.
+        beam_args: Beam's own arguments.
+        explain: Whether to add each task's share of the score.
+        decimal: The decimal mark of a text file.
     """
     # These import TensorFlow, which `noise` does without.
     from beam.scoring import WriteScores
@@ -71,34 +81,19 @@ def score(
     writer.check_name(out)
     pipeline = beam.Pipeline(argv=runners.arguments(beam_args))
     model = serving.find(files.absolute(model))
-    config = scoring_config(serving.read_config(model), decimal)
-    pieces = shards.checked_pieces(data, config)
-    _clear(out, {piece.path for piece in pieces})
-    extension = re.findall(r"\.\w+(?:\.gz|\.zst)?$", out, re.IGNORECASE)[0]
-    paths = [f"{out}/scores-{number:06d}{extension}" for number in range(len(pieces))]
-    log.info("Scoring %s", data)
-    with runners.running(pipeline):
+    pieces, config = shards.plan(data, scoring_config(serving.read_config(model), decimal))
+    with parts.replacing(out, pieces) as paths, runners.running(pipeline):
+        log.info("Scoring %s", data)
         pipeline | WriteScores(model, pieces, config, paths, explain)
-    files.write(f"{out}/{_SUCCESS}", b"")
-
-
-def _clear(out: str, inputs: set[str]) -> None:
-    """Removes an earlier job's output, of which this job might otherwise leave some files standing."""
-    found = [path for path, _ in files.system(out).list(out)]
-    for path in found:
-        if path in inputs or not _OWN_FILE.fullmatch(os.path.relpath(path, out)):
-            raise InputError(f"On Beam, --out is a folder for the scores alone, and {path} is in the way.")
-    if found:
-        FileSystems.delete(sorted(found))
 
 
 @contextlib.contextmanager
 def _handover(shared: str | None) -> Iterator[str]:
     """The path of a temporary file in which a worker leaves the job's result."""
     with tempfile.TemporaryDirectory(prefix="drem-") as local:
-        path = FileSystems.join(files.absolute(shared or local), f"noise-{uuid.uuid4().hex}")
+        path = os.path.join(files.absolute(shared or local), f"noise-{uuid.uuid4().hex}")
+        files.write(path, b"")  # A place that cannot be written fails now, and not after the whole job.
         try:
             yield path
         finally:
-            if FileSystems.exists(path):
-                FileSystems.delete([path])
+            files.remove(path)

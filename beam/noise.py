@@ -2,11 +2,11 @@
 
 import apache_beam as beam
 
-from beam import files
 from beam.merging import Merge
 from drem_tf.config import Config, Features
 from drem_tf.data.census import Census
 from drem_tf.data.requests import Requests
+from drem_tf.io import files
 from drem_tf.noise import NoiseStatistics
 
 

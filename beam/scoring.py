@@ -1,20 +1,17 @@
 """Bulk scoring: rows meet their request to be scored, and the scores go back to the piece they came from."""
 
 import functools
-import uuid
 from collections.abc import Iterator
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-from apache_beam.io.filesystem import CompressionTypes
-from apache_beam.io.filesystems import FileSystems
 
 from beam import shards
 from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.data import columns, passthrough
-from drem_tf.io import spill, writer
+from drem_tf.io import files, spill, writer
 from drem_tf.io.reader import Piece
 from drem_tf.jobs import score
 
@@ -67,10 +64,8 @@ class _Score(beam.DoFn):
 def _write(scores: shards.Shard, pieces: list[Piece], config: Config, paths: list[str]) -> None:
     number, parts = scores
     added, path = _in_order(spill.unpack(parts)).drop([score.ROW]), paths[number]
-    partial = FileSystems.join(FileSystems.split(path)[0], f".partial-{uuid.uuid4().hex}")
-    with FileSystems.create(partial, compression_type=CompressionTypes.UNCOMPRESSED) as file:
+    with files.replacing(path, sources=[pieces[number].path]) as file:
         writer.write(passthrough.extended([pieces[number]], config, added, path), file, path)
-    FileSystems.rename([partial], [path])
 
 
 def _in_order(table: pa.Table) -> pa.Table:

@@ -260,15 +260,15 @@ def copy(source: Path, target: Path, last: str | None = None) -> None:
             shutil.copyfileobj(old, new, _BLOCK)
 
 
-def move(source: Path, target: Path) -> None:
-    """Puts a file in the place of `target`, on the same disk or store, without reading it."""
+def move(source: Path, target: Path, sources: Iterable[Path] = ()) -> None:
+    """Puts a file in the place of `target` on the same disk or store, with the permissions of `replacing`."""
     (system, old), (_, new) = _locate(source), _locate(target)
     with explained(f"write {target}"):
         if is_url(target):
             system.cp_file(old, new)
             system.rm_file(old)
         else:
-            permissions.inherit(old, new := os.path.realpath(new), [old])
+            permissions.inherit(old, new := os.path.realpath(new), [old, *_on_disk(sources)])
             os.replace(old, new)
 
 

@@ -11,6 +11,7 @@ from beam import jobs, runners, shards
 from drem_tf.cli.main import main
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
+from drem_tf.io import files
 from drem_tf.noise import NoiseModel, measure_noise
 from tests.beam import remote, tables  # noqa: F401
 
@@ -71,9 +72,9 @@ def test_a_table_with_no_rows_is_refused(logs, tmp_path):
 @pytest.mark.parametrize("pattern", ["", "/", "/part-*.parquet"])
 def test_urls_go_through_beams_file_systems(logs, tmp_path, pattern):
     folder, table, config = logs
-    model = jobs.noise(f"vault://{folder}{pattern}", config, [f"--temp_location=vault://{tmp_path}"])
+    model = jobs.noise(f"vault://{folder}{pattern}", config, [f"--temp_location=memory://{tmp_path}"])
     assert model.rows == len(table)
-    assert not list(tmp_path.iterdir())
+    assert not files.exists(f"memory://{tmp_path}")
 
 
 def test_the_command_reads_and_writes_noise_files_at_urls(logs, tmp_path):

@@ -1,11 +1,14 @@
+import stat
+
+import numpy as np
 import pyarrow as pa
 import pytest
 
-from beam import jobs
+from beam import jobs, scoring
 from drem_tf import serving
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
-from drem_tf.io import reader
+from drem_tf.io import files, reader
 from drem_tf.jobs.score import score
 from tests import rankers
 from tests.beam import remote, tables  # noqa: F401
@@ -24,7 +27,8 @@ def read(path):
 
 def test_the_files_in_order_are_the_table_that_one_process_writes(model, logs, tmp_path):
     score(model, logs[0], tmp_path / "local.parquet", explain=True)
-    jobs.score(model, f"vault://{logs[0]}", f"vault://{tmp_path}/beam.parquet", explain=True)
+    jobs.score(model, f"vault://{logs[0]}", f"memory://{tmp_path}/beam.parquet", explain=True)
+    files.copy(f"memory://{tmp_path}", tmp_path)
     names = sorted(path.name for path in (tmp_path / "beam.parquet").iterdir())
     assert names == ["_SUCCESS", *(f"scores-00000{number}.parquet" for number in range(3))]
     ours, theirs = read(tmp_path / "beam.parquet"), read(tmp_path / "local.parquet")
@@ -46,3 +50,35 @@ def test_a_folder_with_other_files_is_left_alone(model, logs, tmp_path):
     with pytest.raises(InputError, match="is in the way"):
         jobs.score(model, logs[0], out)
     assert len(list(out.iterdir())) == 3
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_job_that_fails_leaves_the_earlier_output_intact(model, logs, tmp_path, monkeypatch):
+    folder, table, _ = logs
+    jobs.score(model, folder, out := tmp_path / "scores.parquet")
+    before = contents(out)
+    bad = tables.replaced(table, "pctr", np.append(table["pctr"].to_numpy()[1:], 7))
+    for target in (out, tmp_path / "new.parquet"):
+        with pytest.raises(InputError, match="pctr"):
+            jobs.score(model, tables.write(bad, tmp_path / "bad"), target)
+    assert contents(out) == before and not (tmp_path / "new.parquet").exists()
+
+    # As when the workers write to a disk of their own.
+    monkeypatch.setattr(scoring, "_write", lambda *_: None)
+    with pytest.raises(InputError, match="every worker shares"):
+        jobs.score(model, folder, out)
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("private", ["logs/part-*", "scores.csv/scores-*"])
+def test_private_logs_or_earlier_scores_give_private_scores(model, logs, tmp_path, private):
+    (out := tmp_path / "scores.csv").mkdir()
+    (out / "scores-000000.csv").write_text("earlier")
+    data = tables.write(logs[1], tmp_path / "logs", files=2)
+    for path in tmp_path.glob(private):
+        path.chmod(0o600)
+    jobs.score(model, data, out)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in out.glob("scores-*")] == [0o600] * 2
