@@ -30,8 +30,6 @@ Path = str | os.PathLike[str]
 
 # Kubeflow calls its own S3 server minio://.
 _PROTOCOLS = {"s3a": "s3", "minio": "s3", "gs": "gcs"}
-# There an upload appears only once it is complete.
-_OBJECT_STORES = ("s3:", "s3a:", "minio:", "gs:", "gcs:", "abfs:", "memory:")
 _INSTALLS = {"s3": "drem_tf[s3]", "gcs": "drem_tf[gcs]"}
 # A listing is never cached, as other processes write there too.
 _OPTIONS = {
@@ -287,8 +285,10 @@ def remove(path: Path) -> None:
             return
         # Not `rm`, which would take the name for a glob.
         system, inner = _locate(path)
-        for name in system.find(inner):
-            system.rm_file(name)
+        found = system.find(inner, withdirs=not _in_object_store(path), detail=True)
+        for name in sorted(found, reverse=True):
+            folder = found[name]["type"] == "directory" and not _in_object_store(path)
+            (system.rmdir if folder else system.rm_file)(name)
 
 
 class _Ranges(io.RawIOBase):
@@ -346,6 +346,11 @@ def _locate(path: Path) -> tuple[fsspec.AbstractFileSystem, str]:
             remedy = f"Install {_INSTALLS[protocol]}." if protocol in _INSTALLS else str(error)
             raise InputError(f"{path} needs a package that is not installed. {remedy}") from error
     return system, inner.rstrip("/")
+
+
+def _in_object_store(path: Path) -> bool:
+    """There an upload appears only once it is complete, and a folder is no more than a prefix."""
+    return os.fspath(path).startswith(("s3:", "s3a:", "minio:", "gs:", "gcs:", "abfs:"))
 
 
 def _kind(path: Path) -> str | None:
@@ -425,9 +430,10 @@ def _staged(path: Path) -> Iterator[str]:
 
 def _upload(partial: str, path: Path) -> None:
     system, inner = _locate(path)
-    if os.fspath(path).startswith(_OBJECT_STORES):
+    if _in_object_store(path) or system.protocol == "memory":
         system.put_file(partial, inner)
         return
+    system.makedirs(os.path.dirname(inner), exist_ok=True)
     system.put_file(partial, beside := f"{os.path.dirname(inner)}/.drem-{uuid.uuid4().hex}")
     system.mv(beside, inner)
 

@@ -74,7 +74,7 @@ def test_urls_go_through_beams_file_systems(logs, tmp_path, pattern):
     folder, table, config = logs
     model = jobs.noise(f"vault://{folder}{pattern}", config, [f"--temp_location=memory://{tmp_path}"])
     assert model.rows == len(table)
-    assert not files.exists(f"memory://{tmp_path}")
+    assert not files.find(f"memory://{tmp_path}")
 
 
 def test_the_command_reads_and_writes_noise_files_at_urls(logs, tmp_path):

@@ -48,7 +48,7 @@ def test_a_disk_and_a_store_list_alike(root):
     assert files.children(root) == ["_tmp", "a.csv", "day=1", "day=2", "odd[1]"]
     files.remove(f"{root}/odd[1]")
     files.remove(f"{root}/day")
-    assert below(root, files.find(root)) == names[:4]
+    assert below(root, files.find(root)) == names[:4] and not files.exists(f"{root}/odd[1]")
 
 
 def test_a_file_that_links_repeat_is_listed_once_by_its_own_path(tmp_path):
