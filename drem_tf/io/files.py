@@ -8,51 +8,23 @@ import builtins
 import contextlib
 import glob
 import hashlib
-import io
 import os
 import re
 import shutil
 import tempfile
-import uuid
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Protocol
+from typing import BinaryIO, Protocol
 
-import fsspec
 import pyarrow as pa
 
 from drem_tf.errors import InputError
-from drem_tf.io import permissions
-from drem_tf.io.failures import Missing, StorageError, Taken, explained, needing_space
+from drem_tf.io import listing, permissions, stores
+from drem_tf.io.failures import Missing, Taken, explained, needing_space
+from drem_tf.io.listing import File
+from drem_tf.io.stores import Path, is_url
 
-Path = str | os.PathLike[str]
-
-# Kubeflow calls its own S3 server minio://.
-_PROTOCOLS = {"s3a": "s3", "minio": "s3", "gs": "gcs"}
-_INSTALLS = {"s3": "drem_tf[s3]", "gcs": "drem_tf[gcs]"}
-# A listing is never cached, as other processes write there too.
-_OPTIONS = {
-    "s3": {"use_listings_cache": False},
-    "gcs": {"use_listings_cache": False},
-    "abfs": {"use_listings_cache": False},
-    "file": {"auto_mkdir": True},
-}
 _BLOCK = 16 << 20
-
-
-@dataclass(frozen=True)
-class File:
-    """A file as it was listed. `stamp` changes when the file is rewritten."""
-
-    path: str
-    size: int
-    stamp: str
-
-
-def is_url(path: Path) -> bool:
-    """Whether a path names a store, and not the local disk."""
-    return re.match(r"[a-zA-Z][\w+.-]*://", os.fspath(path)) is not None
 
 
 def absolute(path: Path) -> str:
@@ -79,7 +51,7 @@ def children(folder: Path) -> list[str]:
     """The sorted names directly in a folder, or none if there is no such folder."""
     if not is_folder(folder):
         return []
-    system, inner = _locate(folder)
+    system, inner = stores.locate(folder)
     with explained(f"list {folder}"):
         paths = {path.rstrip("/") for path in system.ls(inner, detail=False)}
     return sorted(os.path.basename(path) for path in paths - {inner})
@@ -109,7 +81,7 @@ def find(pattern: Path, keep: Callable[[str], bool] = lambda below: True) -> lis
         steps = ["/".join(parts[:end]) + "/" for end in range(1, len(parts))] + ["/".join(parts)]
         return all(keep(step) for step in steps if step)
 
-    search = _find_in_store if is_url(pattern) else _find_on_disk
+    search = listing.in_store if is_url(pattern) else listing.on_disk
     return sorted(search(pattern, root, kind, kept), key=lambda file: file.path)
 
 
@@ -128,13 +100,13 @@ def open(path: Path, size: int | None = None) -> BinaryIO:
     with explained(f"read {path}"):
         if not is_url(path):
             return builtins.open(path, "rb")
-        system, inner = _locate(path)
-        return _Ranges(os.fspath(path), system.size(inner) if size is None else size)  # type: ignore[return-value]
+        system, inner = stores.locate(path)
+        return stores.Ranges(os.fspath(path), system.size(inner) if size is None else size)  # type: ignore[return-value]
 
 
 def read(path: Path) -> bytes:
     """The whole of a file."""
-    system, inner = _locate(path)
+    system, inner = stores.locate(path)
     with explained(f"read {path}"):
         return system.cat_file(inner)
 
@@ -165,7 +137,7 @@ def create(path: Path, content: bytes) -> None:
         Taken: The file exists.
     """
     if is_url(path):
-        system, inner = _locate(path)
+        system, inner = stores.locate(path)
         with explained(f"write {path}"):
             system.pipe_file(inner, content, mode="create")
         return
@@ -202,7 +174,7 @@ def replacing_path(path: Path, sources: Iterable[Path] = ()) -> Iterator[str]:
         yield partial
         with explained(f"write {path}"):
             if is_url(path):
-                _upload(partial, path)
+                stores.upload(partial, path)
                 return
             with builtins.open(partial, "rb") as file:
                 os.fsync(file.fileno())
@@ -260,7 +232,7 @@ def copy(source: Path, target: Path, last: str | None = None) -> None:
 
 def move(source: Path, target: Path, sources: Iterable[Path] = ()) -> None:
     """Puts a file in the place of `target` on the same disk or store, with the permissions of `replacing`."""
-    (system, old), (_, new) = _locate(source), _locate(target)
+    (system, old), (_, new) = stores.locate(source), stores.locate(target)
     with explained(f"write {target}"):
         if is_url(target):
             system.cp_file(old, new)
@@ -282,75 +254,8 @@ def remove(path: Path) -> None:
     with contextlib.suppress(Missing), explained(f"delete {path}"):
         if not is_url(path):
             (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.remove)(path)
-            return
-        # Not `rm`, which would take the name for a glob.
-        system, inner = _locate(path)
-        found = system.find(inner, withdirs=not _in_object_store(path), detail=True)
-        for name in sorted(found, reverse=True):
-            folder = found[name]["type"] == "directory" and not _in_object_store(path)
-            (system.rmdir if folder else system.rm_file)(name)
-
-
-class _Ranges(io.RawIOBase):
-    """An object in a store, of which each read fetches one range."""
-
-    def __init__(self, path: str, size: int) -> None:
-        self._path, self._size, self._at = path, size, 0
-        self._system, self._inner = _locate(path)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def read(self, size: int | None = -1) -> bytes:
-        end = self._size if size is None or size < 0 else min(self._at + size, self._size)
-        if end <= self._at:
-            return b""
-        with explained(f"read {self._path}"):
-            # Asking for a byte past the end shows a file that has grown since it was listed.
-            content = self._system.cat_file(self._inner, start=self._at, end=end + (end == self._size))
-        if len(content) != end - self._at:
-            raise StorageError(f"Cannot read {self._path}: it changed while it was being read.")
-        self._at = end
-        return content
-
-    def readall(self) -> bytes:
-        return self.read()
-
-    def readinto(self, buffer: Any) -> int:
-        content = self.read(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
-
-
-def _locate(path: Path) -> tuple[fsspec.AbstractFileSystem, str]:
-    """A path's file system, and its name there."""
-    if not is_url(path):
-        return fsspec.filesystem("file"), os.path.join(os.getcwd(), path).rstrip("/") or "/"
-    scheme, rest = os.fspath(path).split("://", 1)
-    protocol = _PROTOCOLS.get(scheme, scheme)
-    if protocol not in fsspec.available_protocols() and protocol not in fsspec.registry:
-        raise InputError(f"Cannot use {path}: no file system is known for {scheme}://.")
-    if "::" in rest:  # fsspec would take it for a chain of file systems.
-        raise InputError(f"Cannot use {path}: a URL may not hold '::'.")
-    with explained(f"reach {path}"):
-        try:
-            system, inner = fsspec.url_to_fs(f"{protocol}://{rest}", **_OPTIONS.get(protocol, {}))
-        except ImportError as error:
-            remedy = f"Install {_INSTALLS[protocol]}." if protocol in _INSTALLS else str(error)
-            raise InputError(f"{path} needs a package that is not installed. {remedy}") from error
-    return system, inner.rstrip("/")
-
-
-def _in_object_store(path: Path) -> bool:
-    """There an upload appears only once it is complete, and a folder is no more than a prefix."""
-    return os.fspath(path).startswith(("s3:", "s3a:", "minio:", "gs:", "gcs:", "abfs:"))
+        else:
+            stores.remove(path)
 
 
 def _kind(path: Path) -> str | None:
@@ -358,53 +263,9 @@ def _kind(path: Path) -> str | None:
         if not is_url(path):
             os.stat(path)
             return "directory" if os.path.isdir(path) else "file"
-        system, inner = _locate(path)
+        system, inner = stores.locate(path)
         return system.info(inner)["type"]
     return None
-
-
-def _find_on_disk(pattern: str, root: str, kind: str | None, kept: Callable[[str], bool]) -> Iterable[File]:
-    found: dict[tuple[int, int | str], File] = {}
-    entered = set()
-    matches = [pattern] if kind else glob.glob(pattern, recursive=True)
-    start = os.path.realpath(root)
-
-    def linked(path: str) -> bool:
-        return os.path.realpath(path) != os.path.normpath(f"{start}/{path.removeprefix(root)}")
-
-    # Paths with no link come first, so that they name the files.
-    links = deque(sorted(filter(linked, matches)))
-    plain = deque(sorted(set(matches) - set(links)))
-    while plain or links:
-        path = (plain or links).popleft()
-        folder = os.path.isdir(path)
-        if not kept(os.path.join(path, "") if folder else path):
-            continue
-        with explained(f"read {path}"):
-            status = os.stat(path)
-            identity = (status.st_dev, status.st_ino or os.path.realpath(path))
-            if not folder:
-                found.setdefault(identity, File(path, status.st_size, str(status.st_mtime_ns)))
-            elif identity not in entered:
-                entered.add(identity)
-                for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-                    (links if entry.is_symlink() else plain).append(entry.path)
-    return found.values()
-
-
-def _find_in_store(pattern: str, root: str, kind: str | None, kept: Callable[[str], bool]) -> Iterable[File]:
-    system, inner = _locate(pattern)
-    start = _locate(root)[1]
-    with explained(f"list {pattern}"):
-        listed = {inner: system.info(inner)} if kind == "file" else system.find(start, detail=True)
-    named = re.compile("" if kind else fsspec.utils.glob_translate(inner))
-    for name, info in listed.items():
-        path = root.rstrip("/") + name.removeprefix(start)
-        above = [name[: slash.start()] for slash in re.finditer("/|$", name)]
-        # Some tools leave an empty object to stand for a folder.
-        if info["type"] == "file" and not name.endswith("/") and any(map(named.match, above)) and kept(path):
-            stamp = [info.get(key) for key in ("ETag", "etag", "generation", "mtime", "created")]
-            yield File(path, info["size"], str(next(filter(None, stamp), "")))
 
 
 def _on_disk(paths: Iterable[Path]) -> Iterator[str]:
@@ -419,23 +280,13 @@ def _staged(path: Path) -> Iterator[str]:
     """A local path that only this user can reach, and that can be renamed to `path` if that is local."""
     with explained(f"write {path}"):
         if is_url(path):
-            _locate(path)
+            stores.locate(path)
             beside = None
         else:
             make_folder(beside := os.path.dirname(os.path.realpath(path)))
         scratch = tempfile.TemporaryDirectory(prefix=".drem-", dir=beside)
     with scratch, needing_space(f"write {path}"):
         yield os.path.join(scratch.name, os.path.basename(os.fspath(path).rstrip("/")))
-
-
-def _upload(partial: str, path: Path) -> None:
-    system, inner = _locate(path)
-    if _in_object_store(path) or system.protocol == "memory":
-        system.put_file(partial, inner)
-        return
-    system.makedirs(os.path.dirname(inner), exist_ok=True)
-    system.put_file(partial, beside := f"{os.path.dirname(inner)}/.drem-{uuid.uuid4().hex}")
-    system.mv(beside, inner)
 
 
 # The names below go once the reader has stopped using them.
