@@ -8,8 +8,8 @@ from drem_tf.noise.links import Link
 from drem_tf.noise.model import Z90, Estimate
 
 # The grid is even in asinh(logit), which suits probabilities and raw scores alike without seeing the data.
-_STEPS = 128
-BINS = 32 * _STEPS
+_STEPS = 128  # bins for each unit of asinh: 0.008 logits wide near 0, and 0.8% of a large score
+BINS = 32 * _STEPS  # reaches scores of +-4 million
 SUMS = 8
 _ROWS, _POSITIVES, _NOT_BINARY, _WEIGHT, _WEIGHT_SQUARED, _LOGIT, _LABEL, _LABEL_SQUARED = range(SUMS)
 
@@ -18,7 +18,7 @@ def _bins(logits: np.ndarray) -> np.ndarray:
     return np.clip(np.floor(np.arcsinh(logits) * _STEPS) + BINS // 2, 0, BINS - 1).astype(np.intp)
 
 
-def tally(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def histogram(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """[SUMS, BINS] sums over one task's rows, which add up across batches."""
     known = ~np.isnan(logits + labels)
     if not known.all():
@@ -114,8 +114,8 @@ class Calibration:
         value, low, high = predicted - np.array(observed)
         return Estimate(value=value, low=low, high=high)
 
-    def blur(self) -> tuple[float, float]:
-        """`Link.blur` at this task's rates of feedback."""
+    def attenuation(self) -> tuple[float, float]:
+        """`Link.attenuation` at this task's rates of feedback."""
         parts = [part.sums.sum(axis=1) for part in self.split(self.quantiles(np.arange(1, 10) / 10))]
         labels, weights = np.transpose(parts)[[_LABEL, _WEIGHT]]
-        return self.link.blur(np.clip(labels / weights, 0, 1), weights)
+        return self.link.attenuation(np.clip(labels / weights, 0, 1), weights)

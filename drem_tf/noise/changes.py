@@ -9,7 +9,7 @@ from drem_tf.noise.model import Z90, NoiseModel, TaskNoise
 
 _FALSE_ALARMS = 0.05  # over all the comparisons of one call
 _LEAST_SHARE = 0.1  # of a variance; smaller changes are not worth acting on, however sure
-_LEAST_LOGITS = 0.1
+_LEAST_LOGITS = 0.1  # the same for a bias: it moves a small rate by about a tenth
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,21 @@ class Drift:
 
 
 def drift(earlier: NoiseModel, later: NoiseModel) -> list[Drift]:
-    """Compares the variance and the bias of every task of either model."""
+    """Compares two measurements of the noise, and names the changes that are neither chance nor trivial.
+
+    Args:
+        earlier: The older `NoiseModel`.
+        later: The newer one.
+
+    Returns:
+        A `Drift` for every task of either model.
+
+    >>> drift(NoiseModel.given({"pctr": 0.1}), NoiseModel.given({"pctr": 0.3}))[0].changes
+    ('The noise variance rose from 0.1 to 0.3.',)
+    """
     names = list(later.tasks | earlier.tasks)
-    # A change must exceed this many half-widths of its own 90% interval.
+    # A change must exceed this many half-widths of its own 90% interval. That is Bonferroni's correction
+    # for two two-sided tests a task.
     strictness = -special.ndtri(_FALSE_ALARMS / (4 * len(names))) / Z90
     pairs = [(name, earlier.tasks.get(name), later.tasks.get(name)) for name in names]
     return [Drift(name, old, new, _changes(old, new, strictness)) for name, old, new in pairs]

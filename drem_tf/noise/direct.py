@@ -2,38 +2,40 @@
 
 import numpy as np
 
-from drem_tf.noise.evidence import Evidence, Profile, bounded
-from drem_tf.noise.model import Z90, Source, Variance
-from drem_tf.noise.sample import Sample, unpack
+from drem_tf.noise.model import Z90, Variance, VarianceSource
+from drem_tf.noise.sample import Sample, to_matrix
+from drem_tf.noise.task_data import Profile, TaskData, bounded
 
-_PRIOR_ROWS = 30  # a bucket or segment with this many rows is drawn half way to the task's mean
+# A bucket or segment with this many rows is drawn half way to the task's mean. Their own mean variance is
+# then known to within about a quarter.
+_PRIOR_ROWS = 30
 _MOST_CORRELATION = 0.999  # keeps the matrix positive definite, so that it has a Cholesky factor
 
 
-def from_column(evidence: Evidence) -> Profile | None:
+def from_column(data: TaskData) -> Profile | None:
     """None if the column has no value to go by."""
-    values = evidence.candidates.rows[f"variance:{evidence.name}"].to_numpy()
+    values = data.candidates.rows[f"variance:{data.name}"].to_numpy()
     known = np.isfinite(values) & (values >= 0)
     if not known.any():
         return None
     note = (
         f"{1 - known.mean():.1%} of rows have no value in the variance column, and take their bucket's mean."
     )
-    return _averages("column", evidence.candidates, values, known, () if known.all() else (note,))
+    return _averages("column", data.candidates, values, known, () if known.all() else (note,))
 
 
-def from_replicas(evidence: Evidence) -> Profile | None:
+def from_replicas(data: TaskData) -> Profile | None:
     """None if no request has two items that every replica scored."""
-    errors, freedom = _disagreement(evidence.candidates, evidence.name, evidence.index)
+    errors, freedom = _disagreement(data.candidates, data.name, data.index)
     if not freedom.any():
         return None
     values = errors.var(axis=1, ddof=1) / np.where(freedom > 0, freedom, 1)
     note = "Replicas show only the noise in which they differ. An error that all of them make is not counted."
     # An item's own noise also decides its bucket, so with few replicas the outer buckets would look noisier
     # than they are. The replicas' mean is unrelated to their spread, so rows are bucketed by that instead.
-    others = unpack(evidence.candidates.rows[f"replicas:{evidence.name}"])
-    consensus = np.nanmean(np.column_stack([evidence.logits, others]), axis=1)
-    profile = _averages("replicas", evidence.candidates, values, freedom, (note,))
+    others = to_matrix(data.candidates.rows[f"replicas:{data.name}"])
+    consensus = np.nanmean(np.column_stack([data.logits, others]), axis=1)
+    profile = _averages("replicas", data.candidates, values, freedom, (note,))
     return Profile(profile.source, profile.over, profile.notes, logits=consensus)
 
 
@@ -55,15 +57,17 @@ def _disagreement(sample: Sample, name: str, index: int) -> tuple[np.ndarray, np
 
     Both are 0 on rows that some replica did not score.
     """
-    logits = np.column_stack([sample.logits[:, index], unpack(sample.rows[f"replicas:{name}"])])
+    logits = np.column_stack([sample.logits[:, index], to_matrix(sample.rows[f"replicas:{name}"])])
     known = np.isfinite(logits).all(axis=1, keepdims=True)
     values = np.where(known, logits, 0).astype(np.float64)
-    counts = np.maximum(sample.totals(known.astype(np.float64)), 1)[sample.owners]
-    return known * (values - sample.totals(values)[sample.owners] / counts), (known * (1 - 1 / counts))[:, 0]
+    counts = np.maximum(sample.totals(known.astype(np.float64)), 1)[sample.group_ids]
+    return known * (values - sample.totals(values)[sample.group_ids] / counts), (known * (1 - 1 / counts))[
+        :, 0
+    ]
 
 
 def _averages(
-    source: Source, sample: Sample, values: np.ndarray, weights: np.ndarray, notes: tuple[str, ...]
+    source: VarianceSource, sample: Sample, values: np.ndarray, weights: np.ndarray, notes: tuple[str, ...]
 ) -> Profile:
     values = np.where(weights > 0, values, 0).astype(np.float64)
     overall = np.average(values, weights=weights)

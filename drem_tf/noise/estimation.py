@@ -3,60 +3,106 @@
 import functools
 import logging
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from drem_tf.config import Config
+from drem_tf.config import Config, ConfigLike
+from drem_tf.data import logs
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
-from drem_tf.noise import direct, notes, pair_slope, probit
+from drem_tf.noise import direct, notes, pair_slope, probit, segments
 from drem_tf.noise.calibration import Calibration, is_binary
-from drem_tf.noise.evidence import Evidence, Profile, exactly
 from drem_tf.noise.links import Link
 from drem_tf.noise.model import Bucket, NoiseModel, Segment, TaskNoise, Variance
 from drem_tf.noise.pairs import Pairs
 from drem_tf.noise.statistics import NoiseStatistics, layout, replicas, variance_column
+from drem_tf.noise.task_data import Profile, TaskData, exactly
 
-_BUCKETS = 10
-_FLIP_GROUPS = 4000
+_BUCKETS = 10  # deciles, which are fine enough to follow a variance that has five knots
+_FLIP_GROUPS = 4000  # their pairs give the flip share to within about 0.002
 # No useful upstream's log-odds are this noisy, so a raw score that seems to be is on another scale.
 _MOST_LOGIT_VARIANCE = 4.0
 
 log = logging.getLogger(__name__)
 
 
-def measure_noise(chunks: Iterable[Requests], config: Config) -> NoiseModel:
-    """Gathers statistics over `chunks`, one at a time, and estimates from them."""
+def measure_noise(data: Any, config: ConfigLike) -> NoiseModel:
+    """Measures how noisy each prediction is, from feedback, replicas or given variances.
+
+    Args:
+        data: A DataFrame, an Arrow table, a path, `Requests`, or an iterable of `Requests`. Files and
+            iterables need not fit in memory.
+        config: A `Config`, a dict of settings or the path of a config file.
+
+    Returns:
+        The `NoiseModel`, with each task's noise variance on the logit scale and its 90% interval.
+
+    >>> logs = drem_tf.simulate(requests=2000, items=8, tasks=2, variances=0.3)
+    >>> task = drem_tf.measure_noise(logs.table.to_pandas(), logs.config).tasks["pctr"]
+    >>> task.source, task.low < 0.3 < task.high
+    ('pair_slope', True)
+    """
+    config = Config.of(config)
+    if not _holds_requests(data):
+        with logs.Logs(data, config) as table:
+            return measure_noise(table.all(), config)
     log.info("Measuring the noise")
-    parts = map(NoiseStatistics.of, chunks)
+    parts = map(NoiseStatistics.of, [data] if isinstance(data, Requests) else data)
     first = next(parts, None)
     if first is None:
         raise InputError("There are no requests to measure the noise on.")
     return estimate(functools.reduce(NoiseStatistics.merge, parts, first), config)
 
 
-def estimate(statistics: NoiseStatistics, config: Config) -> NoiseModel:
+def _holds_requests(data: Any) -> bool:
+    """False for paths and tables, though some of them are iterable too."""
+    if isinstance(data, list | tuple):
+        return all(isinstance(part, Requests) for part in data)
+    return (
+        isinstance(data, Requests | Iterable)
+        and not isinstance(data, str | dict)
+        and not hasattr(data, "shape")
+    )
+
+
+def estimate(statistics: NoiseStatistics, config: ConfigLike) -> NoiseModel:
+    """Estimates the noise from statistics that were gathered, and perhaps merged, beforehand.
+
+    Args:
+        statistics: What `NoiseStatistics.of` gathered with the same tasks, columns and segments.
+        config: A `Config`, a dict of settings or the path of a config file.
+
+    Returns:
+        The `NoiseModel` that `measure_noise` gives for the same rows.
+
+    >>> logs = drem_tf.simulate(requests=100, items=4, tasks=1)
+    >>> estimate(NoiseStatistics.of(logs.requests), logs.config).rows
+    400
+    """
+    config = Config.of(config)
     statistics.require(layout(config))
     candidates, feedback = statistics.candidates.trimmed(), statistics.feedback.trimmed()
+    chosen = segments.choose(candidates, config)
     tasks = []
-    for k, ((name, task), sums) in enumerate(zip(config.tasks.items(), statistics.tallies, strict=True)):
+    for k, ((name, task), sums) in enumerate(zip(config.tasks.items(), statistics.histograms, strict=True)):
         calibration = Calibration(sums, Link.of(task.kind, is_binary(sums)))
         samples = candidates.having(k), feedback.trimmed(k).having(k)
-        evidence = Evidence(name, k, *samples, calibration, config.noise.segments)
-        tasks.append((evidence, Pairs(evidence)))
+        data = TaskData(name, k, *samples, calibration, chosen)
+        tasks.append((data, Pairs(data)))
 
-    profiles = {evidence.name: found for evidence, _ in tasks if (found := _without_pairs(evidence, config))}
+    profiles = {data.name: found for data, _ in tasks if (found := _without_pairs(data, config))}
     profiles |= pair_slope.estimate([task for task in tasks if task[0].name not in profiles])
     replicated = {name: k for k, name in enumerate(config.tasks) if replicas(config, name)}
     correlations = direct.correlations(candidates, replicated)
 
     described = {}
-    for (evidence, pairs), (count, total) in zip(tasks, statistics.predictions.T, strict=True):
-        name, profile, accuracy = evidence.name, profiles[evidence.name], pairs.accuracy()
+    for (data, pairs), (count, total) in zip(tasks, statistics.predictions.T, strict=True):
+        name, profile, accuracy = data.name, profiles[data.name], pairs.accuracy()
         if config.tasks[name].kind == "logit" and notes.beats_chance(accuracy):
-            profile = _unless_on_another_scale(evidence, profile)
-        described[name] = _describe(evidence, profile).model_copy(
+            profile = _unless_on_another_scale(data, profile)
+        described[name] = _describe(data, profile).model_copy(
             update={
                 "kind": config.tasks[name].kind,
                 "mean": float(total / max(count, 1)),
@@ -73,16 +119,16 @@ def estimate(statistics: NoiseStatistics, config: Config) -> NoiseModel:
     return NoiseModel(requests=requests, rows=rows, shown_rows=shown, notes=about_logs, tasks=described)
 
 
-def _without_pairs(evidence: Evidence, config: Config) -> Profile | None:
+def _without_pairs(data: TaskData, config: Config) -> Profile | None:
     """The task's profile from the first source that has one; None leaves it to the pair slope."""
-    task = config.tasks[evidence.name]
+    task = config.tasks[data.name]
     if isinstance(task.variance, int | float):
         return Profile.constant("given", exactly(task.variance))
-    if task.variance and (profile := direct.from_column(evidence)):
+    if task.variance and (profile := direct.from_column(data)):
         return profile
-    if replicas(config, evidence.name) and (profile := direct.from_replicas(evidence)):
+    if replicas(config, data.name) and (profile := direct.from_replicas(data)):
         return profile
-    if not evidence.spread:
+    if not data.spread:
         note = (
             "The predictions never differ within a request, so they order no pair and no noise can be seen."
         )
@@ -90,24 +136,22 @@ def _without_pairs(evidence: Evidence, config: Config) -> Profile | None:
     if not task.label:
         note = "There is no label, variance or replica to go by, so the task is taken as noise-free."
         return Profile.constant("none", exactly(0), note)
-    if config.noise.estimator == "probit" and evidence.calibration.link is Link.LOGISTIC:
-        return probit.estimate(evidence)
+    if config.noise.estimator == "probit" and data.calibration.link is Link.LOGISTIC:
+        return probit.estimate(data)
     return None
 
 
-def _unless_on_another_scale(evidence: Evidence, profile: Profile) -> Profile:
+def _unless_on_another_scale(data: TaskData, profile: Profile) -> Profile:
     """Feedback follows a score on a wide scale less than one for one, just as it does a noisy one."""
-    if profile.source != "pair_slope" or evidence.calibration.link is not Link.LOGISTIC:
+    if profile.source != "pair_slope" or data.calibration.link is not Link.LOGISTIC:
         return profile
-    if profile.over(np.ones(len(evidence.logits), bool)).variance <= _MOST_LOGIT_VARIANCE:
+    if profile.over(np.ones(len(data.logits), bool)).variance <= _MOST_LOGIT_VARIANCE:
         return profile
-    return pair_slope.assumed(
-        evidence, "The scores are on a wider scale than log-odds, which hides the noise."
-    )
+    return pair_slope.assumed(data, "The scores are on a wider scale than log-odds, which hides the noise.")
 
 
-def _describe(evidence: Evidence, profile: Profile) -> TaskNoise:
-    calibration, logits = evidence.calibration, evidence.logits
+def _describe(data: TaskData, profile: Profile) -> TaskNoise:
+    calibration, logits = data.calibration, data.logits
     whole = profile.over(np.ones(len(logits), bool))
 
     def over(mask: np.ndarray) -> Variance:
@@ -131,39 +175,43 @@ def _describe(evidence: Evidence, profile: Profile) -> TaskNoise:
     ]
 
     variances = np.array([bucket.variance for bucket in buckets])[places]
-    segments: dict[str, dict[str, Segment]] = {}
-    for (column, value), inside in zip(
-        evidence.segments, evidence.membership(evidence.candidates).T, strict=True
-    ):
+    by_column: dict[str, dict[str, Segment]] = {}
+    for (column, value), inside in zip(data.segments, data.membership(data.candidates).T, strict=True):
+        if not inside.any():  # None of its rows has this prediction.
+            continue
         # The factor makes up what buckets and earlier columns leave, so no difference is counted twice.
         found, so_far = over(inside), variances[inside].mean()
         factor = found.variance / so_far if so_far else 1.0
         variances[inside] *= factor
-        segments.setdefault(column, {})[value] = Segment(**dict(found), share=inside.mean(), factor=factor)
+        by_column.setdefault(column, {})[value] = Segment(**dict(found), share=inside.mean(), factor=factor)
 
-    reliability = max(1 - whole.variance / evidence.spread, 0.0) if evidence.spread else 1.0
+    reliability = max(1 - whole.variance / data.spread, 0.0) if data.spread else 1.0
     return TaskNoise(
         **dict(whole),
         source=profile.source,
-        spread=evidence.spread,
+        spread=data.spread,
         reliability=reliability,
-        flip_share=_flip_share(evidence, variances, reliability),
+        flip_share=_flip_share(data, variances, reliability),
         feedback_rows=calibration.rows,
         positives=calibration.positives,
         bias=calibration.bias,
         edges=edges.tolist(),
         buckets=tuple(buckets),
-        segments=segments,
+        segments=by_column,
     )
 
 
-def _flip_share(evidence: Evidence, variances: np.ndarray, reliability: float) -> float:
-    """The mean of Eq. 10 over ordered pairs, with margins scaled down for their regression to the mean."""
-    sample = evidence.candidates
-    first, second = sample.take(np.arange(min(_FLIP_GROUPS, len(sample.sizes)))).pairs()
-    margins = np.abs(evidence.logits[first] - evidence.logits[second])
+def _flip_share(data: TaskData, variances: np.ndarray, reliability: float) -> float:
+    """The mean over ordered pairs of Phi(-sqrt(reliability) |z_i - z_j| / sqrt(v_i + v_j)).
+
+    That is the DrEM paper's Eq. 10, corrected for regression to the mean: given the logged margin, the true
+    one has `reliability` times that mean, and `reliability` times the noise's variance.
+    """
+    sample = data.candidates
+    first, second = sample.pairs(_FLIP_GROUPS)
+    margins = np.abs(data.logits[first] - data.logits[second])
     with np.errstate(divide="ignore"):
         flips = special.ndtr(-np.sqrt(reliability / (variances[first] + variances[second] + 1e-30)) * margins)
     # A row of a larger group is in more pairs, and should not count for more.
-    weights = (margins > 0) / sample.sizes[sample.owners[first]]
+    weights = (margins > 0) / sample.sizes[sample.group_ids[first]]
     return float(np.average(flips, weights=weights)) if weights.any() else 0.0

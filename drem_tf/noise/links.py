@@ -27,8 +27,12 @@ class Link(Enum):
     def logit(self, means: np.ndarray) -> np.ndarray:
         return to_logits(means, self.value)
 
-    def contest(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weight and the outcome of pairs with this feedback, free of whatever their request shares."""
+    def pair_outcomes(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weight and the outcome of pairs with this feedback, free of whatever their request shares.
+
+        Given that just one of two items is clicked, it is the first with probability sigmoid(t_1 - t_2). The
+        first's share of two amounts has that same mean.
+        """
         if self is Link.IDENTITY:
             return np.ones_like(first), first - second
         if self is Link.LOGISTIC:
@@ -43,11 +47,12 @@ class Link(Enum):
         chance = special.expit(gaps)
         return chance, chance * (1 - chance)
 
-    def blur(self, means: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-        """How doubt of variance v about a true logit z moves the logit of the mean feedback.
+    def attenuation(self, means: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+        """How a variance v of the true logit about z moves the logit of the mean feedback.
 
         To second order it becomes z / (1 + flattening * v) + lift * v. Returns the flattening and the lift,
-        averaged over `counts` rows at each of `means`, by how much those rows tell.
+        averaged over `counts` rows at each of `means`, by their Fisher information. At a rate p they are
+        p (1 - p) and 1/2 - p. For an amount, E[exp(t)] = exp(z + v / 2) exactly.
         """
         if self is not Link.LOGISTIC:
             return 0.0, 0.5 if self is Link.LOG else 0.0

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -15,14 +14,14 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from drem_tf.config import Kind
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError, check_version, suggest
-from drem_tf.io import writer
+from drem_tf.io import files
 
 FORMAT_VERSION = 1
 Z90 = 1.6448536  # standard errors in half of a 90% interval
 
 Share = Annotated[float, Field(ge=0, le=1)]
 # "assumed" is a cautious value where the feedback tells nothing; "none" is a task taken as noise-free.
-Source = Literal["pair_slope", "probit", "replicas", "column", "given", "assumed", "none"]
+VarianceSource = Literal["pair_slope", "probit", "replicas", "column", "given", "assumed", "none"]
 
 
 class _Record(pydantic.BaseModel):
@@ -65,7 +64,7 @@ class Segment(Variance):
 class TaskNoise(Variance):
     """One task's noise. `variance` is the mean over its candidates."""
 
-    source: Source
+    source: VarianceSource
     kind: Kind = "probability"
     notes: tuple[str, ...] = ()
     mean: float = 0.0  # of the raw predictions
@@ -106,7 +105,19 @@ class TaskNoise(Variance):
 
 
 class NoiseModel(_Record):
-    """How noisy each of K predictions is. Arrays follow the order of `tasks`, which is the config's."""
+    """How noisy each of K predictions is. Arrays follow the order of `tasks`, which is the config's.
+
+    Get one from `measure_noise`, `NoiseModel.load(path)` or `NoiseModel.given(variances)`.
+
+    Attributes:
+        tasks: Each task's `TaskNoise` by name: its variance on the logit scale, with buckets and segments.
+        notes: What the log lacks, and what that costs.
+
+    >>> noise = NoiseModel.given({"pctr": 0.25, "pltr": 0.5})
+    >>> noise.save("noise.json")
+    >>> NoiseModel.load("noise.json").select(["pltr", "pctr"]).variances.tolist()
+    [0.5, 0.25]
+    """
 
     version: int = FORMAT_VERSION
     requests: NonNegativeInt = 0
@@ -185,16 +196,15 @@ class NoiseModel(_Record):
             raise InputError(f"{source} is not valid: {where}: {first['msg']}.") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        try:
-            with writer.replacing(os.fspath(path)) as file:
-                file.write(self.model_dump_json(indent=1).encode() + b"\n")
-        except OSError as error:
-            raise InputError(f"Cannot write the noise file {path}: {error}") from error
+        """Writes the model as JSON."""
+        files.write(path, self.model_dump_json(indent=1) + "\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "NoiseModel":
+        """Reads what `save` wrote."""
+        text = files.read(path)
         try:
-            values = json.loads(Path(path).read_bytes())
-        except (OSError, ValueError) as error:
+            values = json.loads(text)
+        except ValueError as error:
             raise InputError(f"Cannot read the noise file {path}: {error}") from error
         return cls.from_dict(values, source=f"The noise file {path}")

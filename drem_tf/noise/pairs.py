@@ -4,48 +4,53 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drem_tf.noise.evidence import Evidence
 from drem_tf.noise.links import Link
 from drem_tf.noise.model import Z90, Estimate
+from drem_tf.noise.task_data import TaskData
 
-_NEWTON_STEPS = 12
-_MOST_WEIGHT = 10  # times the median inverse propensity
+_NEWTON_STEPS = 12  # at most; a logistic regression from 0 needs about five
+# Newton's method stops once its step would gain under 0.001 in log-likelihood for each group. The last step
+# is still taken, by whoever maximises the quadratic form.
+_CONVERGED = 0.002
+_MOST_WEIGHT = 10  # times the median inverse propensity, so that a few rare rows cannot decide the fit
+# The dispersion is estimated from few groups too low as often as not, so it is raised by this many groups'.
+_EXTRA_GROUPS = 10
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The log-likelihood of coefficients b near their best fit: pull . b - b . curvature . b / 2."""
+    """The log-likelihood of coefficients b, as a quadratic form about their best fit: g.b - b.H.b / 2."""
 
-    curvature: np.ndarray
-    pull: np.ndarray
+    information: np.ndarray  # H, the negated Hessian
+    gradient: np.ndarray  # g, the gradient of the form at b = 0
 
     def of(self, offset: np.ndarray, matrix: np.ndarray) -> "Likelihood":
         """The same likelihood as a function of x, where b = offset + matrix . x."""
         return Likelihood(
-            matrix.T @ self.curvature @ matrix, matrix.T @ (self.pull - self.curvature @ offset)
+            matrix.T @ self.information @ matrix, matrix.T @ (self.gradient - self.information @ offset)
         )
 
 
 class Pairs:
     """The pairs of shown items whose feedback on one task says something about their order."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        sample, self._link = evidence.feedback, evidence.calibration.link
-        labels, logits = sample.labels[:, evidence.index], sample.logits[:, evidence.index]
+    def __init__(self, data: TaskData) -> None:
+        sample, self._link = data.feedback, data.calibration.link
+        labels, logits = sample.labels[:, data.index], sample.logits[:, data.index]
         if self._link is not Link.IDENTITY:
             labels = np.clip(labels, 0, 1 if self._link is Link.LOGISTIC else None)
         first, second = sample.pairs()
-        weights, outcomes = self._link.contest(labels[first], labels[second])
+        weights, outcomes = self._link.pair_outcomes(labels[first], labels[second])
         kept = np.flatnonzero(weights)
         self._first, self._second, self._outcomes = first[kept], second[kept], outcomes[kept]
-        self._groups = sample.owners[self._first]
+        self._groups = sample.group_ids[self._first]
         self.groups = int(np.count_nonzero(np.bincount(self._groups)))
         inverse = sample.rows["weight"].to_numpy()
         inverse = np.minimum(inverse / np.median(inverse), _MOST_WEIGHT) if self.groups else inverse
         # An item of a group of n is in n - 1 pairs. Dividing by n (Mantel and Haenszel) evens that out.
-        evened = 2 / sample.sizes[self._groups] * inverse[self._first] * inverse[self._second]
-        self._weights = (weights[kept] * evened).astype(np.float32)
-        self._evened = evened
+        pair_weights = 2 / sample.sizes[self._groups] * inverse[self._first] * inverse[self._second]
+        self._weights = (weights[kept] * pair_weights).astype(np.float32)
+        self._pair_weights = pair_weights
         self._agreement = np.sign(self._gaps(labels)), np.sign(self._gaps(logits))
 
     def _gaps(self, values: np.ndarray) -> np.ndarray:
@@ -54,7 +59,7 @@ class Pairs:
     def accuracy(self) -> Estimate | None:
         """How often the item with more feedback has the higher prediction. Ties count a half."""
         feedback, predicted = self._agreement
-        weights = self._evened * np.abs(feedback)
+        weights = self._pair_weights * np.abs(feedback)
         if not weights.any():
             return None
         right = (1 + feedback * predicted) / 2
@@ -67,6 +72,10 @@ class Pairs:
     def likelihood(self, features: np.ndarray, scales: np.ndarray) -> Likelihood:
         """Regresses the outcomes on the gaps in [M, P] features, of which the first is the task's logit.
 
+        This is quasi-likelihood, fitted by Newton's method. With gaps d, weights w and mean outcome m(d.b),
+
+            g = sum w (outcome - m) d / dispersion          H = sum w m' d d' / dispersion
+
         `scales` are the coefficients' likely sizes. They steady the search, and are not part of the result.
         """
         gaps = self._gaps(features)
@@ -76,14 +85,14 @@ class Pairs:
             expected, slopes = self._link.expected(gaps @ fit.astype(np.float32))
             residuals = self._weights * (self._outcomes - expected)
             rooted = gaps * np.sqrt(self._weights * slopes)[:, None]
-            curvature, gradient = (rooted.T @ rooted).astype(np.float64), residuals @ gaps
+            information, gradient = (rooted.T @ rooted).astype(np.float64), residuals @ gaps
             # Pairs that share a request are not independent, and amounts vary more than coin flips do. The
-            # scatter of whole groups says by how much.
+            # variance of whole groups' gradients says by how much, as in a sandwich estimator.
             scatter = np.square(np.bincount(self._groups, residuals * gaps[:, 0])).sum()
-            dispersion = (scatter + 1e-12) / (curvature[0, 0] + 1e-12) * (1 + 10 / self.groups)
-            found = Likelihood(curvature / dispersion, (gradient + curvature @ fit) / dispersion)
-            step = np.linalg.solve(found.curvature + ridge, found.pull) - fit
-            if step @ found.curvature @ step < 0.002 * self.groups:
+            dispersion = (scatter + 1e-12) / (information[0, 0] + 1e-12) * (1 + _EXTRA_GROUPS / self.groups)
+            found = Likelihood(information / dispersion, (gradient + information @ fit) / dispersion)
+            step = np.linalg.solve(found.information + ridge, found.gradient) - fit
+            if step @ found.information @ step < _CONVERGED * self.groups:
                 break
             fit += step
         return found

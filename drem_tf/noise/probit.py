@@ -4,29 +4,30 @@ import numpy as np
 from scipy import special
 
 from drem_tf.noise.calibration import Calibration
-from drem_tf.noise.evidence import Evidence, Profile, bounded, exactly
 from drem_tf.noise.model import Variance
+from drem_tf.noise.task_data import Profile, TaskData, bounded, exactly
 
-_BUCKETS = 20
-_LEAST_OUTCOMES = 50  # positives, and negatives, in a bucket
+_BUCKETS = 20  # before those with too few outcomes are merged
+_LEAST_OUTCOMES = 50  # positives, and negatives, in a bucket, which give its rate to within about 14%
 _LEAST_PROBIT = 0.1  # of the observed rate; the formula divides by it
-_MOST_VARIANCE = 4.0
+_MOST_VARIANCE = 4.0  # no useful upstream model's logits are noisier
 
 
 def equation_12(prediction: np.ndarray | float, observed: np.ndarray | float) -> np.ndarray:
+    """v = (8 / pi) ((Phi^-1(prediction) / Phi^-1(observed))^2 - 1), for a bucket's two mean rates."""
     return 8 / np.pi * ((special.ndtri(prediction) / special.ndtri(observed)) ** 2 - 1)
 
 
-def estimate(evidence: Evidence) -> Profile:
-    edges = _edges(evidence.calibration)
-    raw = np.array([_bucket(part) for part in evidence.calibration.split(edges)])
+def estimate(data: TaskData) -> Profile:
+    edges = _edges(data.calibration)
+    raw = np.array([_bucket(part) for part in data.calibration.split(edges)])
     valid = ~np.isnan(raw[:, 0])
     if not valid.any():
         note = "The probit formula is undefined in every bucket, so the task is taken as noise-free."
         return Profile.constant("none", exactly(0), note)
     table = np.clip(raw, 0, _MOST_VARIANCE)
     table[~valid] = np.median(table[valid, 0]), 0, _MOST_VARIANCE
-    buckets = np.searchsorted(edges, evidence.logits, side="right")
+    buckets = np.searchsorted(edges, data.logits, side="right")
 
     def over(mask: np.ndarray) -> Variance:
         shares = np.bincount(buckets[mask], minlength=len(table)) / mask.sum()

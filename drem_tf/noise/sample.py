@@ -14,20 +14,21 @@ import pyarrow as pa
 from drem_tf.data.hashing import mix
 from drem_tf.data.requests import Requests
 
-# Longer lists are dealt at random into groups of about this size, so pairs grow in step with rows.
+# Longer lists are split at random into groups of about this size, so pairs grow in step with rows. A row's
+# 15 partners already tell nearly all that its whole list would.
 GROUP_SIZE = 16
 
 
-def deal(requests: Requests, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def split_into_groups(requests: Requests, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Puts ascending `rows` into groups. Returns the rows by group, and each group's size and key."""
-    owners = requests.owners[rows]
-    counts = -(-np.bincount(owners, minlength=len(requests)) // GROUP_SIZE)
+    request_ids = requests.owners[rows]
+    counts = -(-np.bincount(request_ids, minlength=len(requests)) // GROUP_SIZE)
     firsts = np.cumsum(counts) - counts
-    groups = firsts[owners]
+    groups = firsts[request_ids]
     if counts.max(initial=0) > 1:
-        slots = rows - requests.offsets[owners]
-        draws = (mix(requests.keys[owners], slots) >> np.uint64(32)).astype(np.int64)
-        groups += (draws * counts[owners]) >> 32
+        slots = rows - requests.offsets[request_ids]
+        draws = (mix(requests.keys[request_ids], slots) >> np.uint64(32)).astype(np.int64)
+        groups += (draws * counts[request_ids]) >> 32
         rows = rows[np.argsort(groups, kind="stable")]
     sizes = np.bincount(groups, minlength=counts.sum())
     # Negative salts keep a group's key unrelated to the draws above.
@@ -35,7 +36,7 @@ def deal(requests: Requests, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     return rows, sizes[sizes > 0], keys[sizes > 0]
 
 
-def lowest(keys: np.ndarray, sizes: np.ndarray, purposes: np.ndarray, quota: int) -> np.ndarray:
+def within_quota(keys: np.ndarray, sizes: np.ndarray, purposes: np.ndarray, quota: int) -> np.ndarray:
     """The groups, by key, that some purpose takes to fill its quota. `purposes` is [G, P] and boolean."""
     order = np.argsort(keys)
     keys, sizes, purposes = keys[order], sizes[order], purposes[order]
@@ -46,18 +47,19 @@ def lowest(keys: np.ndarray, sizes: np.ndarray, purposes: np.ndarray, quota: int
     return order[kept]
 
 
-def members(sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def rows_of(sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The places of the rows of `groups`, where all groups lie end to end."""
     chosen = sizes[groups]
     return np.arange(chosen.sum()) + np.repeat(np.cumsum(sizes)[groups] - np.cumsum(chosen), chosen)
 
 
-def pack(matrix: np.ndarray) -> pa.Array:
+def to_column(matrix: np.ndarray) -> pa.Array:
     """An [M, K] matrix as one Arrow column."""
     return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])
 
 
-def unpack(column: pa.ChunkedArray) -> np.ndarray:
+def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
+    """The inverse of `to_column`."""
     flat = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
     return flat.reshape(-1, column.type.list_size)
 
@@ -66,7 +68,7 @@ def unpack(column: pa.ChunkedArray) -> np.ndarray:
 class Sample:
     """G groups of M rows in all, end to end."""
 
-    groups: pa.Table  # key, size, purposes, and centre: the mean logits of the whole request
+    groups: pa.Table  # key, size, purposes, user (a short hash), and centre: the whole request's mean logits
     rows: pa.Table  # logits, and whichever other columns the estimators need
     quota: int
 
@@ -76,18 +78,17 @@ class Sample:
             pa.concat_tables([self.rows, other.rows]),
         )
         both = Sample(groups, rows, self.quota)
-        # Trimming copies every row, so it waits until there is much to gain.
+        # Trimming copies every row, so it waits for more rows than all quotas hold, or for many small chunks.
         most = self.quota * (groups.schema.field("purposes").type.list_size + 1)
         return both.trimmed() if rows.num_rows > most or rows["logits"].num_chunks > 256 else both
 
     def trimmed(self, purpose: int | None = None) -> "Sample":
         """Only the groups within the quota of `purpose`, or of any purpose."""
-        purposes = unpack(self.groups["purposes"])
-        wanted = purposes if purpose is None else purposes[:, [purpose]]
-        return self.take(lowest(self.groups["key"].to_numpy(), self.sizes, wanted, self.quota))
+        wanted = self._purposes if purpose is None else self._purposes[:, [purpose]]
+        return self.take(within_quota(self.groups["key"].to_numpy(), self.sizes, wanted, self.quota))
 
     def take(self, groups: np.ndarray) -> "Sample":
-        return Sample(self.groups.take(groups), self.rows.take(members(self.sizes, groups)), self.quota)
+        return Sample(self.groups.take(groups), self.rows.take(rows_of(self.sizes, groups)), self.quota)
 
     def having(self, task: int) -> "Sample":
         """The rows with a prediction for `task`, and feedback if that is held, in groups of two or more."""
@@ -96,31 +97,50 @@ class Sample:
             present &= ~np.isnan(self.labels[:, task])
         if present.all():
             return self
-        sizes = np.bincount(self.owners[present], minlength=len(self.sizes))
+        sizes = np.bincount(self.group_ids[present], minlength=len(self.sizes))
         groups = self.groups.set_column(self.groups.schema.get_field_index("size"), "size", pa.array(sizes))
         return Sample(groups, self.rows.filter(present), self.quota).take(np.flatnonzero(sizes > 1))
+
+    @cached_property
+    def _purposes(self) -> np.ndarray:
+        return to_matrix(self.groups["purposes"])
 
     @cached_property
     def sizes(self) -> np.ndarray:
         return self.groups["size"].to_numpy()
 
     @cached_property
-    def owners(self) -> np.ndarray:
+    def group_ids(self) -> np.ndarray:
         """[M] each row's group."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @cached_property
     def logits(self) -> np.ndarray:
-        return unpack(self.rows["logits"])
+        return to_matrix(self.rows["logits"])
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return unpack(self.rows["labels"])
+        return to_matrix(self.rows["labels"])
 
     @cached_property
     def deviations(self) -> np.ndarray:
         """[M, K] logits less their request's mean; 0 where missing."""
-        return np.nan_to_num(self.logits - np.repeat(unpack(self.groups["centre"]), self.sizes, axis=0))
+        return np.nan_to_num(self.logits - np.repeat(to_matrix(self.groups["centre"]), self.sizes, axis=0))
+
+    @cached_property
+    def centred_logits(self) -> np.ndarray:
+        """[M, K] the deviations less their group's mean."""
+        return self.centred(self.deviations)
+
+    @cached_property
+    def task_covariance(self) -> np.ndarray:
+        """[K, K] the covariance within requests of the logits."""
+        return (self.centred_logits.T @ self.centred_logits).astype(np.float64) / self.degrees_of_freedom
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        """The rows less one for each group's mean, and at least 1."""
+        return max(self.rows.num_rows - self.groups.num_rows, 1)
 
     @cached_property
     def freedom(self) -> np.ndarray:
@@ -139,11 +159,11 @@ class Sample:
     def covariance(self, values: np.ndarray) -> np.ndarray:
         """[P, P] the covariance within requests of [M, P] values."""
         centred = self.centred(values)
-        return (centred.T @ centred).astype(np.float64) / max(len(values) - len(self.sizes), 1)
+        return (centred.T @ centred).astype(np.float64) / self.degrees_of_freedom
 
-    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """The two rows of every pair within a group."""
-        rows = np.arange(len(self.owners))
-        later = np.cumsum(self.sizes)[self.owners] - rows - 1
+    def pairs(self, groups: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The two rows of every pair within a group, for the first so many `groups` or for all."""
+        rows = np.arange(self.sizes[:groups].sum())
+        later = np.cumsum(self.sizes)[self.group_ids[rows]] - rows - 1
         first = np.repeat(rows, later)
         return first, np.arange(len(first)) - np.repeat(np.cumsum(later) - later - rows - 1, later)

@@ -1,11 +1,22 @@
-"""Bayesian averaging over noise models from plain to rich, so that thin feedback gets a plain answer.
+"""Bayesian model averaging over noise models from plain to rich, so that thin feedback gets a plain answer.
 
-The plainest has one variance for the task and noise independent of other tasks'. Richer ones let the
-variance trend or wander with the logit, differ by segment, and covary with other tasks' noise. Each is a
-Gaussian prior, and is weighted by how well it explains the feedback.
+The plainest model has one variance for the task, and noise independent of other tasks'. Richer ones let the
+variance trend with the logit or follow a random walk along it, rise on outliers, differ by segment, and
+covary with other tasks' noise. Each is a Gaussian prior, weighted by its marginal likelihood.
+
+The parameters are x = (a, n). The L weights a give the variances (see `stein.Parameters`). The nuisance n
+holds the covariances with other tasks, then the free coefficients. The log-likelihood is g.x - x.H.x / 2.
+For a prior x = m + R e with e standard normal, the posterior is a ridge regression in e:
+
+    P = I + R' H R          b = R' (g - H m)          E[x] = m + R P^-1 b          Cov[x] = R P^-1 R'
+    log marginal likelihood = g.m - m.H.m / 2 + b.P^-1.b / 2 - log det(P) / 2
+
+The priors of a and n are independent, and n has only five. So n is integrated out first, once for each. The
+hundreds of priors of a then cost the same however many tasks there are.
 """
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -13,106 +24,143 @@ from scipy import linalg, special
 from drem_tf.noise.pairs import Likelihood
 from drem_tf.noise.stein import Design
 
-# What is believed before any feedback: the mean variance, as a share of the task's spread.
-USUAL_SHARE = 0.2
-SHARE_DOUBT = 0.3
+# The prior of the mean variance, as a share of the task's spread. Its mean is about the middle of the shares
+# measured on KuaiRand's seven tasks (6 to 27%), and its deviation leaves anything up to 80% plausible.
+PRIOR_SHARE = 0.2
+PRIOR_SHARE_DEVIATION = 0.3
 
-# Each choice is a size and its prior probability. Trends are the change in the log of the variance per
-# standard deviation of the logit. The other sizes are standard deviations, as shares of the spread.
+# Each table maps a size to its prior probability. The plain choice has the most, so that a richer one wins
+# only where the feedback asks for it, and the other sizes run from negligible to dominant.
+# A trend is the change in log(variance) for each standard deviation of the logit. The 16 trends share 0.4,
+# and each step is 0.7 times as likely as the last.
 _TRENDS = {0.0: 0.6} | {
     sign * step / 8: 0.0645 * 0.7 ** (step - 1) for step in range(1, 9) for sign in (-1, 1)
 }
-_WANDERS = {0.0: 0.75, 0.04: 0.15, 0.15: 0.1}
+# The other sizes are standard deviations, as shares of the spread.
+_WALK_STEPS = {0.0: 0.75, 0.04: 0.15, 0.15: 0.1}
 _OUTLIERS = {0.0: 0.8, 1.0: 0.2}
 _SEGMENT_GAPS = {0.01: 0.4, 0.05: 0.3, 0.25: 0.3}
 _COVARIANCES = {0.0: 0.4, 0.015: 0.15, 0.04: 0.15, 0.1: 0.15, 0.3: 0.15}
-_DRAWS = 4000
-_BLOCK = 50
+_DRAWS = 4000  # puts the ends of a 90% interval within about 2% of its half-width
 
 
 class Posterior:
-    """Belief about x = (the parameters of `design`, then free coefficients of size `free_scales`)."""
+    """The posterior of x, given free coefficients whose priors have the deviations `free_scales`.
+
+    `support` below is the log marginal likelihood of each size of covariance, summed over all the tasks.
+    """
 
     def __init__(
         self, design: Design, shares: np.ndarray, likelihood: Likelihood, free_scales: np.ndarray
     ) -> None:
-        self._priors, self._likelihood = _Priors(design, shares, free_scales), likelihood
-        # With many tasks or segments, the matrices of all the models would take gigabytes.
-        models = np.arange(len(self._priors.log_chances))
-        blocks = [self._regress(block)[:2] for block in np.array_split(models, len(models) // _BLOCK)]
-        self._means, evidence = map(np.concatenate, zip(*blocks, strict=True))
-        self._log_weights = (self._priors.log_chances + evidence).reshape(len(_COVARIANCES), -1)
-
-    def _regress(self, models: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each model's mean of x and log-likelihood, and the Cholesky factor of the precision of its e.
-
-        With x = mean + root . e and e standard normal, each model is a ridge regression in e.
-        """
-        likelihood, roots = self._likelihood, self._priors.roots(models)
-        means, transposed = roots[:, :, 0] * USUAL_SHARE / SHARE_DOUBT, roots.transpose(0, 2, 1)
-        pulls = transposed @ (likelihood.pull - means @ likelihood.curvature)[:, :, None]
-        precisions = np.eye(roots.shape[2]) + transposed @ likelihood.curvature @ roots
-        factors, fits = np.linalg.cholesky(precisions), np.linalg.solve(precisions, pulls)
-        at_prior_mean = np.sum(means * (likelihood.pull - means @ likelihood.curvature / 2), axis=1)
-        complexity = np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
-        evidence = at_prior_mean + np.sum(pulls * fits, axis=(1, 2)) / 2 - complexity
-        return means + (roots @ fits)[:, :, 0], evidence, factors
+        self._priors = priors = _Priors(design, shares)
+        # Other tasks' noise covaries with this one's half alike, and half each in its own way.
+        others, scales = len(design.other_spreads), np.sqrt(design.spread * design.other_spreads / 2)
+        crossed = scales[:, None] * np.c_[np.ones(others), np.eye(others)]
+        self._marginals = [
+            _integrate_out(likelihood, linalg.block_diag(size * crossed, np.diag(free_scales)))
+            for size in _COVARIANCES
+        ]
+        fits = [priors.regress(marginal.likelihood)[:2] for marginal in self._marginals]
+        self._means, log_likelihoods = map(np.stack, zip(*fits, strict=True))  # [sizes, models, ...]
+        constants = np.array([[marginal.constant] for marginal in self._marginals])
+        self._log_weights = priors.log_probabilities + log_likelihoods + constants
 
     @property
     def covariance_support(self) -> np.ndarray:
-        """The log-likelihood of each size of covariance. Tasks share an upstream, so they pool it."""
+        """This task's part of `support`. Tasks share an upstream model, so they pool it."""
         return special.logsumexp(self._log_weights, axis=1)
 
     def _weights(self, support: np.ndarray) -> np.ndarray:
+        """[sizes, models] the posterior probability of each noise model."""
         sizes = special.softmax(support + np.log(list(_COVARIANCES.values())))
-        return (sizes[:, None] * special.softmax(self._log_weights, axis=1)).ravel()
+        return sizes[:, None] * special.softmax(self._log_weights, axis=1)
 
     def mean(self, support: np.ndarray) -> np.ndarray:
-        return self._weights(support) @ self._means
+        """E[x], averaged over the models."""
+        parts = []
+        for weights, means, given in zip(self._weights(support), self._means, self._marginals, strict=True):
+            a = weights @ means
+            parts.append(np.concatenate([a, weights.sum() * given.intercept + given.slopes @ a]))
+        return np.sum(parts, axis=0)
 
     def draws(self, support: np.ndarray) -> np.ndarray:
-        """[draws, parameters], the same for the same evidence."""
-        models = np.searchsorted(
-            np.cumsum(self._weights(support)), (np.arange(_DRAWS // 2) + 0.5) * 2 / _DRAWS
-        )
-        parameters, sources = self._priors.base.shape
-        normal = np.random.default_rng(0).standard_normal((len(models), sources))
-        steps = np.empty((len(models), parameters))
-        for model in np.unique(models)[:, None]:
-            [factor], [root] = self._regress(model)[2], self._priors.roots(model)
-            steps[models == model] = normal[models == model] @ linalg.solve_triangular(
-                factor, root.T, lower=True
-            )
-        return np.concatenate([self._means[models] + steps, self._means[models] - steps])
+        """[draws, L] of a, in antithetic pairs. The same data always get the same draws."""
+        weights, pairs = self._weights(support), _DRAWS // 2
+        chosen = np.searchsorted(np.cumsum(weights), (np.arange(pairs) + 0.5) / pairs)
+        sizes, models = np.unravel_index(chosen, weights.shape)
+        steps = np.random.default_rng(0).standard_normal((pairs, self._means.shape[-1]))
+        for size in np.unique(sizes):
+            used = np.unique(models[sizes == size])
+            factors = self._priors.regress(self._marginals[size].likelihood, used)[2]
+            # With P = F F', the rows of F^-1 R' turn standard normals into draws of covariance R P^-1 R'.
+            roots = np.linalg.solve(factors, self._priors.roots(used).transpose(0, 2, 1))
+            for model, root in zip(used, roots, strict=True):
+                rows = (sizes == size) & (models == model)
+                steps[rows] = steps[rows] @ root
+        return np.concatenate([self._means[sizes, models] + steps, self._means[sizes, models] - steps])
+
+
+class _Marginal(NamedTuple):
+    likelihood: Likelihood  # of a alone
+    constant: float  # to add to its logarithm
+    intercept: np.ndarray  # E[n | a] = intercept + slopes . a
+    slopes: np.ndarray
+
+
+def _integrate_out(likelihood: Likelihood, root: np.ndarray) -> _Marginal:
+    """Integrates out the last parameters n, whose prior is `root` times a standard normal.
+
+    With P = I + R' H_nn R and W = R P^-1 R', what is left for a is the Schur complement:
+
+        H = H_aa - H_an W H_na      g = g_a - H_an W g_n      constant = (g_n.W.g_n - log det P) / 2
+    """
+    split = len(likelihood.gradient) - len(root)
+    a, n, h, g = slice(split), slice(split, None), likelihood.information, likelihood.gradient
+    precision = np.eye(root.shape[1]) + root.T @ h[n, n] @ root
+    covariance = root @ np.linalg.solve(precision, root.T)
+    intercept, slopes = covariance @ g[n], -covariance @ h[n, a]
+    constant = (g[n] @ intercept - np.linalg.slogdet(precision)[1]) / 2
+    marginal = Likelihood(h[a, a] + h[a, n] @ slopes, g[a] - h[a, n] @ intercept)
+    return _Marginal(marginal, constant, intercept, slopes)
 
 
 class _Priors:
-    """Every model, by size of covariance."""
+    """The prior of a under every model: each combination of a trend, a walk, outliers and segment gaps."""
 
-    def __init__(self, design: Design, shares: np.ndarray, free_scales: np.ndarray) -> None:
-        spread, knots = design.covariance[0, 0], len(design.knots)
-        segments, others = len(design.segment_columns), len(design.other_spreads)
-        # Wandering, outliers and segments move variance about, and leave its mean as it is.
+    def __init__(self, design: Design, shares: np.ndarray) -> None:
+        spread, knots, segments = design.spread, len(design.knots), len(design.segment_columns)
+        # A column for each step of the walk, for outliers and for each segment. Taking their mean off the
+        # knots makes them move variance between candidates, and leave the task's mean as it is.
         varying = linalg.block_diag(np.tril(np.ones((knots, knots)))[:, 1:], np.eye(1 + segments))
         varying[:knots] -= shares @ varying
-        # Other tasks' noise covaries with this one's partly alike, and partly each in its own way.
-        crossed = np.sqrt(spread * design.other_spreads / 2)[:, None] * np.c_[np.ones(others), np.eye(others)]
-        self.base = linalg.block_diag(
-            np.c_[np.zeros(len(shares)), spread * varying], crossed, np.diag(free_scales)
-        )
-        widths = [1, knots - 1, 1, segments, others + 1, len(free_scales)]
+        self._columns = np.c_[np.zeros(len(shares)), spread * varying]
 
-        choices = _COVARIANCES, _TRENDS, _WANDERS, _OUTLIERS, _SEGMENT_GAPS if segments else {0.0: 1.0}
-        covariance, trend, wander, outlier, gap = np.array(list(itertools.product(*choices))).T
-        chances = np.array(list(itertools.product(*(choice.values() for choice in choices[1:]))))
-        sizes = np.stack([0 * gap, wander, outlier, gap, covariance, np.ones_like(gap)], -1)
-        self._scales = np.repeat(sizes, widths, axis=1)
+        choices = _TRENDS, _WALK_STEPS, _OUTLIERS, _SEGMENT_GAPS if segments else {0.0: 1.0}
+        trend, walk, outlier, gap = np.array(list(itertools.product(*choices))).T
+        probabilities = np.array(list(itertools.product(*(choice.values() for choice in choices))))
+        self.log_probabilities = np.log(probabilities).sum(axis=1)
+        self._scales = np.repeat(np.c_[0 * gap, walk, outlier, gap], [1, knots - 1, 1, segments], axis=1)
+        # The first column is the variance at each knot, in proportion to exp(trend * standardised logit).
         shapes = np.exp(np.outer(trend, design.standard_knots))
-        self._levels = SHARE_DOUBT * spread * shapes / (shapes @ shares[:knots])[:, None]
-        self.log_chances = np.tile(np.log(chances).sum(axis=1), len(_COVARIANCES))
+        self._levels = PRIOR_SHARE_DEVIATION * spread * shapes / (shapes @ shares[:knots])[:, None]
 
-    def roots(self, models: np.ndarray) -> np.ndarray:
-        """A root of each model's covariance. Its first column is the shape of the model's mean."""
-        roots = self.base * self._scales[models, None, :]
+    def roots(self, models: np.ndarray | slice) -> np.ndarray:
+        """[models, L, L] R. The prior mean m is a multiple of its first column."""
+        roots = self._columns * self._scales[models, None, :]
         roots[:, : self._levels.shape[1], 0] = self._levels[models]
         return roots
+
+    def regress(
+        self, likelihood: Likelihood, models: np.ndarray | slice = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each model, E[a], the log marginal likelihood and the Cholesky factor of P."""
+        roots, h, g = self.roots(models), likelihood.information, likelihood.gradient
+        means, transposed = roots[:, :, 0] * PRIOR_SHARE / PRIOR_SHARE_DEVIATION, roots.transpose(0, 2, 1)
+        b = transposed @ (g - means @ h)[:, :, None]
+        precisions = np.eye(roots.shape[2]) + transposed @ h @ roots
+        factors, fits = np.linalg.cholesky(precisions), np.linalg.solve(precisions, b)
+        at_prior_mean = np.sum(means * (g - means @ h / 2), axis=1)
+        half_log_det = np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
+        log_likelihoods = at_prior_mean + np.sum(b * fits, axis=(1, 2)) / 2 - half_log_det
+        return means + (roots @ fits)[:, :, 0], log_likelihoods, factors

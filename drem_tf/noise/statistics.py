@@ -10,28 +10,39 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.config import Config
+from drem_tf.data.hashing import hash_text
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import to_logits
 from drem_tf.errors import InputError, check_version
 from drem_tf.io import spill
 from drem_tf.noise import calibration
-from drem_tf.noise.sample import Sample, deal, lowest, members, pack
+from drem_tf.noise.sample import Sample, rows_of, split_into_groups, to_column, within_quota
 
-FORMAT_VERSION = 1
-CANDIDATE_ROWS = 2**17
-FEEDBACK_ROWS = 2**18  # for each task
-_ALL_FEEDBACK_ROWS = 3 * 2**19  # shared out when there are many tasks
-LEAST_PROPENSITY = 0.01
+FORMAT_VERSION = 2
+CANDIDATE_ROWS = 2**17  # measures a spread to within about 0.5%
+FEEDBACK_ROWS = 2**18  # for each task; measures a common task's noise variance to within about 0.01
+_ALL_FEEDBACK_ROWS = 6 * FEEDBACK_ROWS  # shared out among more tasks, which bounds the memory
+LEAST_PROPENSITY = 0.01  # so that no row stands for more than 100
+_ARRAYS = {"counts": "counts", "predictions": "predictions", "histograms": "tallies"}  # their stored names
 
 
 @dataclass(frozen=True, eq=False)
 class NoiseStatistics:
-    """Sums and samples of bounded size. Merging in any order gives the same, up to the rounding of sums."""
+    """Sums and samples of bounded size, from which `estimate` measures the noise.
+
+    `NoiseStatistics.of(requests)` gathers them and `merge` combines two. Merging in any order gives the same
+    result, up to the rounding of sums.
+
+    >>> logs = drem_tf.simulate(requests=100, items=4, tasks=1)
+    >>> statistics = NoiseStatistics.of(logs.requests)
+    >>> drem_tf.noise.estimate(statistics.merge(statistics), logs.config).requests
+    200
+    """
 
     layout: dict[str, Any]  # the part of the config that shaped these statistics
     counts: np.ndarray  # requests, rows and shown rows
     predictions: np.ndarray  # [2, K] count and sum of each task's raw values
-    tallies: np.ndarray  # [K, SUMS, BINS] for calibration
+    histograms: np.ndarray  # [K, SUMS, BINS] for calibration
     candidates: Sample  # of all rows, shown or not
     feedback: Sample  # of shown rows, where a task's feedback can tell items apart
 
@@ -41,16 +52,18 @@ class NoiseStatistics:
         logits = requests.logits
         centres = requests.means(logits)
         shown = np.flatnonzero(requests.shown)
-        shown, shown_sizes, shown_keys = deal(requests, shown)
+        shown, shown_sizes, shown_keys = split_into_groups(requests, shown)
         labels = np.stack([_labels(requests, task.label, shown) for task in config.tasks.values()])
         weights = _weights(requests, shown)
-        tallies = [calibration.tally(z[shown], y, weights) for z, y in zip(logits.T, labels, strict=True)]
+        histograms = [
+            calibration.histogram(z[shown], y, weights) for z, y in zip(logits.T, labels, strict=True)
+        ]
 
         informative = _informative(config, labels, shown_sizes)
         quota = min(FEEDBACK_ROWS, _ALL_FEEDBACK_ROWS // len(config.tasks))
-        kept = lowest(shown_keys, shown_sizes, informative, quota)
-        places = members(shown_sizes, kept)
-        columns = {"labels": pack(labels.T[places]), "weight": weights[places].astype(np.float32)}
+        kept = within_quota(shown_keys, shown_sizes, informative, quota)
+        places = rows_of(shown_sizes, kept)
+        columns = {"labels": to_column(labels.T[places]), "weight": weights[places].astype(np.float32)}
         if config.data.position:
             columns["position"] = requests.numbers(config.data.position)[shown[places]]
         groups = shown_keys[kept], shown_sizes[kept], informative[kept]
@@ -61,7 +74,7 @@ class NoiseStatistics:
             layout(config),
             np.array([len(requests), len(logits), len(shown)]),
             np.array([len(logits) - np.count_nonzero(np.isnan(logits), axis=0), sums]),
-            np.stack(tallies),
+            np.stack(histograms),
             _candidates(requests, centres),
             feedback,
         )
@@ -72,7 +85,7 @@ class NoiseStatistics:
             self.layout,
             self.counts + other.counts,
             self.predictions + other.predictions,
-            self.tallies + other.tallies,
+            self.histograms + other.histograms,
             self.candidates.merge(other.candidates),
             self.feedback.merge(other.feedback),
         )
@@ -95,10 +108,10 @@ class NoiseStatistics:
                 header[name] = sample.quota
                 for part, table in ("groups", sample.groups), ("rows", sample.rows):
                     archive.writestr(zipfile.ZipInfo(f"{name}.{part}"), spill.pack(table))
-            for name in "counts", "predictions", "tallies":
+            for name, stored in _ARRAYS.items():
                 array = io.BytesIO()
                 np.save(array, getattr(self, name))
-                archive.writestr(zipfile.ZipInfo(name), array.getvalue(), zipfile.ZIP_DEFLATED, 1)
+                archive.writestr(zipfile.ZipInfo(stored), array.getvalue(), zipfile.ZIP_DEFLATED, 1)
             archive.writestr(zipfile.ZipInfo("header"), json.dumps(header))
         return buffer.getvalue()
 
@@ -109,9 +122,11 @@ class NoiseStatistics:
                 header = json.loads(archive.read("header"))
                 check_version("The file of noise statistics", header.get("version"), FORMAT_VERSION)
                 parts = {name: archive.read(name) for name in archive.namelist()}
-            fields = {name: np.load(io.BytesIO(parts[name])) for name in ("counts", "predictions", "tallies")}
+            fields = {name: np.load(io.BytesIO(parts[stored])) for name, stored in _ARRAYS.items()}
             for name in "candidates", "feedback":
                 groups, rows = (spill.unpack([parts[f"{name}.{p}"]]) for p in ("groups", "rows"))
+                if header["version"] == 1:  # It did not tell users apart, so all of it counts as one.
+                    groups = groups.append_column("user", pa.array(np.zeros(len(groups), np.uint16)))
                 fields[name] = Sample(groups, rows, header[name])
         except (zipfile.BadZipFile, KeyError) as error:
             raise InputError(f"These bytes are not noise statistics, or are damaged: {error}") from error
@@ -144,6 +159,13 @@ def _labels(requests: Requests, column: str | None, rows: np.ndarray) -> np.ndar
     return requests.numbers(column)[rows] if column else np.full(len(rows), np.nan, np.float32)
 
 
+def _users(requests: Requests) -> np.ndarray:
+    """[R] 16 bits of a hash of each request's user: enough to count a few users, and too few to name one."""
+    if not (requests.config.data.user and requests.config.noise.segments):
+        return np.zeros(len(requests), np.uint16)
+    return hash_text(requests.first(requests.config.data.user)).astype(np.uint16)
+
+
 def _weights(requests: Requests, rows: np.ndarray) -> np.ndarray:
     """Inverse propensities; 1 where none is logged."""
     if not requests.config.data.propensity:
@@ -163,10 +185,10 @@ def _informative(config: Config, labels: np.ndarray, sizes: np.ndarray) -> np.nd
 
 def _candidates(requests: Requests, centres: np.ndarray) -> Sample:
     config = requests.config
-    rows, sizes, keys = deal(requests, np.arange(len(requests.owners)))
+    rows, sizes, keys = split_into_groups(requests, np.arange(len(requests.owners)))
     paired = sizes[:, None] > 1
-    kept = lowest(keys, sizes, paired, CANDIDATE_ROWS)
-    rows = rows[members(sizes, kept)]
+    kept = within_quota(keys, sizes, paired, CANDIDATE_ROWS)
+    rows = rows[rows_of(sizes, kept)]
     columns = {}
     for name, task in config.tasks.items():
         if column := variance_column(config, name):
@@ -174,7 +196,7 @@ def _candidates(requests: Requests, centres: np.ndarray) -> Sample:
         if others := [
             to_logits(requests.numbers(other)[rows], task.kind) for other in replicas(config, name)
         ]:
-            columns[f"replicas:{name}"] = pack(np.stack(others, -1))
+            columns[f"replicas:{name}"] = to_column(np.stack(others, -1))
     return _sample(requests, rows, (keys[kept], sizes[kept], paired[kept]), centres, columns, CANDIDATE_ROWS)
 
 
@@ -187,13 +209,20 @@ def _sample(
     quota: int,
 ) -> Sample:
     keys, sizes, purposes = groups
-    owners = requests.owners[rows[np.cumsum(sizes) - sizes]]
-    columns = {"logits": pack(requests.logits.take(rows, axis=0)), **columns}
+    request_ids = requests.owners[rows[np.cumsum(sizes) - sizes]]
+    columns = {"logits": to_column(requests.logits.take(rows, axis=0)), **columns}
     if requests.config.data.baseline:
         columns["baseline"] = requests.numbers(requests.config.data.baseline)[rows]
     for column in requests.config.noise.segments:
         columns[f"segment:{column}"] = requests.table[column].take(rows).cast(pa.string())
     table = pa.table(
-        {"key": keys, "size": sizes, "purposes": pack(purposes), "centre": pack(centres[owners])}
+        {
+            "key": keys,
+            "size": sizes,
+            "purposes": to_column(purposes),
+            "centre": to_column(centres[request_ids]),
+        }
     )
-    return Sample(table, pa.table(columns), quota)
+    return Sample(
+        table.append_column("user", pa.array(_users(requests)[request_ids])), pa.table(columns), quota
+    )

@@ -1,9 +1,17 @@
-"""How a task's noise bends the slope of its feedback.
+"""How a task's noise changes the regression of its feedback on the predictions.
 
-For Gaussian noise e in a logit z, and any function f of the logits, Stein's identity says that
-E[e f] = E[variance * df/dz] + the sum over other tasks y of E[covariance with y's noise * df/dz_y].
-So the candidates alone tell what the regression of e on a set of features would be, for any given noise:
-the features' inverse covariance times those expectations. The true logit is z - e, which feedback reveals.
+Let the logit be z = t + e, with t the true logit and e Gaussian noise of variance v. Let c_y be the
+covariance of e with the noise of another task y. For any function f of the logits, Stein's identity says
+
+    E[e f] = E[v df/dz] + sum over y of c_y E[df/dz_y]
+
+Take for f each of F features with covariance C, and let v be linear in some weights, v = levels . a. The
+right side is then a matrix D times the vector (a, c), and the regression of e on the features is
+
+    C^-1 E[e f] = C^-1 D (a, c)
+
+C and D come from the candidates alone. Feedback reveals the regression of t = z - e, which is 1 on z less
+the regression of e. So feedback is a linear measurement of (a, c). All moments are within requests.
 """
 
 from dataclasses import dataclass
@@ -11,91 +19,116 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from drem_tf.noise.evidence import Evidence
 from drem_tf.noise.sample import Sample
+from drem_tf.noise.task_data import TaskData
 
-_KNOTS = np.array([0.005, 0.2, 0.5, 0.8, 0.995])  # quantiles between which the variance is a straight line
-_POSITION_KNOTS = 12
-_DUPLICATE = 1e-3  # share of a task's spread that the other tasks must leave unexplained
-_OUTLYING = 3.0  # standard deviations of surprise at which a row counts as half an outlier
+# The variance is piecewise linear between these quantiles of the logit. The outer two are far out, so that
+# few candidates lie beyond them, where it is flat.
+_KNOTS = np.array([0.005, 0.2, 0.5, 0.8, 0.995])
+_MOST_STANDARD_KNOT = 5  # standard deviations; a knot further out would dominate exp(trend * knot)
+_POSITION_KNOTS = 12  # enough to give each place of a usual screen its own effect
+# Other tasks that leave less than this share of a task's spread unexplained repeat it, noise and all.
+_DUPLICATE = 1e-3
+_OUTLYING = 3.0  # a residual of this many standard deviations, rare in Gaussian noise, is half an outlier
+_CONSTANT = 1e-10  # a spread that is float32's rounding of equal logits
+_COLLINEAR = 1e-5  # relative eigenvalues below this are the rounding of float32 products
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """The noise as a vector: L weights that give the candidates' variances, then the covariances by task.
+    """The noise as a vector (a, c): L weights that give the variances, then the covariances by task.
 
     The weights are the variance at each knot, what an outlier adds to it, and what each segment adds.
     """
 
     levels: np.ndarray  # [M, L] times the weights, the candidates' variances
-    shares: np.ndarray  # [L] their mean
-    slopes: np.ndarray  # [F, parameters] times the vector, the regression of the noise on the features
+    shares: np.ndarray  # [L] the mean of `levels`
+    slopes: np.ndarray  # [F, parameters] C^-1 D
 
 
 class Design:
     """One task's F features, and how they depend on its noise.
 
-    They are its logit (first), the other tasks' logits, the levels (of each knot, of being an outlier, and of
-    each segment), and each level times the surprise: what the other tasks do not predict of this one.
+    The features are its logit (first), the other tasks' logits, the L levels, and each level times the
+    residual r = z - sum over y of beta_y z_y: the part of this task's logit that the others do not predict.
+    The levels are the linear spline basis of the knots, the outlier score r^2 / (r^2 + s) with
+    s = _OUTLYING^2 Var[r], and an indicator of each segment.
     """
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
-        candidates, own = evidence.candidates, evidence.index
-        covariance = candidates.covariance(candidates.deviations)
+    def __init__(self, data: TaskData) -> None:
+        self._data = data
+        candidates, own = data.candidates, data.index
+        covariance = candidates.task_covariance
         spreads = np.diag(covariance)
-        others = [k for k in np.flatnonzero(spreads > 1e-10) if k != own]
-        explained = _inverse(covariance[np.ix_(others, others)]) @ covariance[others, own]
-        if spreads[own] - explained @ covariance[others, own] < _DUPLICATE * spreads[own]:
-            others, explained = [], explained[:0]
+        others = [k for k in np.flatnonzero(spreads > _CONSTANT) if k != own]
+        beta = _inverse(covariance[np.ix_(others, others)]) @ covariance[others, own]
+        if spreads[own] - beta @ covariance[others, own] < _DUPLICATE * spreads[own]:
+            others, beta = [], beta[:0]
         self._tasks = np.array([own, *others])
-        self._contrast = np.concatenate([[1], -explained]).astype(np.float32)
-        self.unexplained = float(spreads[own] - explained @ covariance[others, own])
-        self.other_spreads = spreads[others]
-        knots = evidence.calibration.quantiles(_KNOTS, evidence.logits)
+        self._contrast = np.zeros(len(spreads), np.float32)  # r = logits . contrast
+        self._contrast[self._tasks] = [1, *-beta]
+        self._residual_variance = float(spreads[own] - beta @ covariance[others, own])
+        self.spread, self.other_spreads = spreads[own], spreads[others]
+        knots = data.calibration.quantiles(_KNOTS, data.logits)
         self.knots = knots if len(knots) else np.zeros(1)
-        self.standard_knots = np.clip((self.knots - evidence.logits.mean()) / evidence.logits.std(), -5, 5)
+        standard = (self.knots - data.logits.mean()) / data.logits.std()
+        self.standard_knots = np.clip(standard, -_MOST_STANDARD_KNOT, _MOST_STANDARD_KNOT)
 
-        features, self._levels, self._surprise = self._features(candidates)
-        self._centred = candidates.centred(features)
-        self.covariance = (self._centred.T @ self._centred).astype(np.float64) / candidates.freedom.sum()
+        # The logits' block of C is the same for every task, so only the features derived from them are new.
+        derived, self._levels, self._residuals = self._derived_features(candidates)
+        self._centred = candidates.centred(derived)
+        crossed, own_block = self._covariances(self._centred)
+        self.covariance = np.block(
+            [[covariance[np.ix_(self._tasks, self._tasks)], crossed], [crossed.T, own_block]]
+        )
         self._inverse = _inverse(self.covariance)
         self.segment_columns = len(self._tasks) + np.arange(len(self.knots) + 1, self._levels.shape[1])
 
     def project(self, values: np.ndarray) -> np.ndarray:
         """[F] the regression within requests of the candidates' [M] values on the features."""
-        return (
-            self._inverse
-            @ (values.astype(np.float32) @ self._centred)
-            / self._evidence.candidates.freedom.sum()
-        )
+        return self._inverse @ np.concatenate(self._covariances(values.astype(np.float32)))
+
+    def _covariances(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The covariances within requests of [M, ...] values with the logits, and with the other features."""
+        candidates = self._data.candidates
+        freedom = np.float64(candidates.degrees_of_freedom)
+        with_logits = (candidates.centred_logits.T @ values)[self._tasks]
+        return with_logits.astype(np.float64) / freedom, (self._centred.T @ values).astype(
+            np.float64
+        ) / freedom
 
     def parameters(self, variance: float) -> Parameters:
-        """Noise depends on the true logit. Its best guess, given about this `variance`, places each row."""
-        logits, knots, surprise = self._evidence.logits, self.knots, self._surprise
-        guesses = logits - np.float32(np.clip(variance / self.unexplained, 0, 1)) * surprise
-        levels = np.hstack([_hats(guesses, knots), self._levels[:, len(knots) :]])
-        weights = self._evidence.candidates.freedom / self._evidence.candidates.freedom.sum()
+        """Builds D. `variance` is the task's mean noise variance, as far as it is known.
+
+        The variance depends on the true logit, so a row's levels are taken at its best linear guess,
+        z - r variance / Var[r].
+        """
+        logits, knots, residuals = self._data.logits, self.knots, self._residuals
+        guesses = logits - np.float32(np.clip(variance / self._residual_variance, 0, 1)) * residuals
+        levels = np.hstack([_spline_basis(guesses, knots), self._levels[:, len(knots) :]])
+        weights = self._data.candidates.freedom / self._data.candidates.freedom.sum()
         weighted = levels * weights[:, None]
 
-        # The derivatives of the levels, and of the levels times the surprise, in the task's own logit.
+        # df/dz of the levels: the spline's slopes, 2 s r / (r^2 + s)^2 for outliers, and 0 for segments.
         steps = np.zeros((len(knots) + 1, levels.shape[1]), np.float32)
         steps[1:-1, : len(knots)] = np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None]
-        rises = steps.take(np.searchsorted(knots, logits), axis=0)
-        scale = _OUTLYING**2 * self.unexplained
-        rises[:, len(knots)] = 2 * scale * surprise / (surprise**2 + scale) ** 2
-        derivatives = np.hstack([rises, self._levels + rises * surprise[:, None]])
-        # Other tasks act through the surprise alone, and so not on the knots' levels.
-        through_surprise = weights @ derivatives
-        through_surprise[: len(knots)] = 0
-        through_surprise[levels.shape[1] :][: len(knots)] = weights @ self._levels[:, : len(knots)]
+        slopes = steps.take(np.searchsorted(knots, logits), axis=0)
+        s = _OUTLYING**2 * self._residual_variance
+        slopes[:, len(knots)] = 2 * s * residuals / (residuals**2 + s) ** 2
+        # d(level r)/dz = level + r d(level)/dz, as dr/dz = 1.
+        derivatives = np.hstack([slopes, self._levels + slopes * residuals[:, None]])
+        # df/dz_y = -beta_y df/dr, and df/dr is df/dz less the part that passes through the spline.
+        by_residual = weights @ derivatives
+        by_residual[: len(knots)] = 0
+        by_residual[levels.shape[1] :][: len(knots)] = weights @ self._levels[:, : len(knots)]
 
+        # The rows of D are the own logit, the other logits and the derived features; the columns a and c.
         shares, others = weighted.sum(axis=0, dtype=np.float64), len(self._tasks) - 1
         expectations = np.block(
             [
                 [shares[None], np.zeros((1, others))],
                 [np.zeros((others, len(shares))), np.eye(others)],
-                [derivatives.T @ weighted, np.outer(through_surprise, self._contrast[1:])],
+                [derivatives.T @ weighted, np.outer(by_residual, self._contrast[self._tasks[1:]])],
             ]
         )
         return Parameters(levels, levels.mean(axis=0, dtype=np.float64), self._inverse @ expectations)
@@ -105,57 +138,59 @@ class Design:
 
         That is whatever the production score knew beyond the predictions, and the position.
         """
-        sample, candidates = self._evidence.feedback, self._evidence.candidates
-        columns = [self._features(sample)[0]]
+        sample, candidates = self._data.feedback, self._data.candidates
+        columns = [np.hstack([sample.deviations[:, self._tasks], self._derived_features(sample)[0]])]
         if "baseline" in sample.rows.column_names:
             scores = candidates.rows["baseline"].to_numpy()
-            known = columns[0] @ self.project(_gaussian(scores, scores)).astype(np.float32)
-            columns.append((_gaussian(sample.rows["baseline"].to_numpy(), scores) - known)[:, None])
+            known = columns[0] @ self.project(_normal_scores(scores, scores)).astype(np.float32)
+            columns.append((_normal_scores(sample.rows["baseline"].to_numpy(), scores) - known)[:, None])
         if "position" in sample.rows.column_names:
             columns.append(_position_effects(sample.rows["position"].to_numpy()))
-        elif "baseline" in sample.rows.column_names:  # its order is the best guess at the positions
-            order = np.lexsort((-sample.rows["baseline"].to_numpy(), sample.owners))
-            columns.append(
-                _position_effects(np.argsort(order) - np.searchsorted(sample.owners, sample.owners))
-            )
+        elif "baseline" in sample.rows.column_names:  # Its order is the best guess at the positions.
+            groups = sample.group_ids
+            order = np.lexsort((-sample.rows["baseline"].to_numpy(), groups))
+            columns.append(_position_effects(np.argsort(order) - np.searchsorted(groups, groups)))
         return np.hstack(columns)
 
-    def _features(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """[M, F] features, and the [M, L] levels and [M] surprises in them."""
-        deviations = sample.deviations[:, self._tasks]
-        surprise = deviations @ self._contrast
-        outlying = surprise**2 / (surprise**2 + _OUTLYING**2 * self.unexplained)
-        hats = _hats(sample.logits[:, self._evidence.index], self.knots)
-        levels = np.hstack([hats, outlying[:, None], self._evidence.membership(sample)])
-        return np.hstack([deviations, levels, levels * surprise[:, None]]), levels, surprise
+    def _derived_features(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """[M, 2 L] the features after the logits, and the [M, L] levels and [M] residuals in them."""
+        residuals = sample.deviations @ self._contrast
+        outlying = residuals**2 / (residuals**2 + _OUTLYING**2 * self._residual_variance)
+        spline = _spline_basis(sample.logits[:, self._data.index], self.knots)
+        levels = np.hstack([spline, outlying[:, None], self._data.membership(sample)])
+        return np.hstack([levels, levels * residuals[:, None]]), levels, residuals
 
 
-def _hats(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """[M, knots] weights that interpolate between the knots, and are level beyond them."""
+def _spline_basis(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """[M, knots] weights that interpolate linearly between the knots, and are constant beyond them."""
     places = np.interp(values, knots, np.arange(len(knots))).astype(np.float32)
     return np.maximum(1 - np.abs(places[:, None] - np.arange(len(knots), dtype=np.float32)), 0)
 
 
-def _gaussian(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
+def _normal_scores(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """`values` on the scale that makes `reference` standard normal; 0 where missing."""
     reference = reference[np.isfinite(reference)]
     if not len(reference):
         return np.zeros(len(values), np.float32)
-    normal = np.linspace(-3.5, 3.5, 29)
+    normal = np.linspace(-3.5, 3.5, 29)  # Further out, a full sample has only some dozens of rows.
     return np.nan_to_num(np.interp(values, np.quantile(reference, special.ndtr(normal)), normal)).astype("f4")
 
 
 def _position_effects(positions: np.ndarray) -> np.ndarray:
     """[M, E] a free effect for each position, or for each of a few between which the rest lie."""
     knots = np.unique(positions[np.isfinite(positions)])
-    if len(knots) > _POSITION_KNOTS:  # attention falls fastest at the top, so the knots crowd there
+    if not len(knots):
+        return np.empty((len(positions), 0), np.float32)
+    if len(knots) > _POSITION_KNOTS:  # Attention falls fastest at the top, so the knots crowd there.
         knots = knots[np.unique(np.geomspace(1, len(knots), _POSITION_KNOTS).round().astype(int)) - 1]
-    return np.nan_to_num(_hats(positions, knots)) if len(knots) else np.empty((len(positions), 0), np.float32)
+    return np.nan_to_num(_spline_basis(positions, knots))
 
 
 def _inverse(covariance: np.ndarray) -> np.ndarray:
     """A pseudo-inverse that drops features which repeat others, whatever their units."""
+    if not len(covariance):
+        return covariance
     variances = np.diag(covariance)
     scales = np.where(variances > 1e-12, 1 / np.sqrt(np.maximum(variances, 1e-12)), 0)
     units = np.outer(scales, scales)
-    return np.linalg.pinv(covariance * units, 1e-5, hermitian=True) * units if len(scales) else covariance
+    return np.linalg.pinv(covariance * units, _COLLINEAR, hermitian=True) * units

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from drem_tf import load_requests
 from drem_tf.data.simulator import simulate
 from drem_tf.errors import InputError
 from drem_tf.noise import NoiseStatistics, estimate, measure_noise, statistics
@@ -56,8 +57,8 @@ def test_days_that_reuse_request_ids_stay_apart():
 
 def test_pairs_are_every_two_rows_of_a_group():
     sample = NoiseStatistics.of(REQUESTS.take(np.arange(10))).candidates
-    rows = range(len(sample.owners))
-    expected = [(i, j) for i in rows for j in rows if i < j and sample.owners[i] == sample.owners[j]]
+    rows = range(len(sample.group_ids))
+    expected = [(i, j) for i in rows for j in rows if i < j and sample.group_ids[i] == sample.group_ids[j]]
     assert list(zip(*sample.pairs(), strict=True)) == expected
 
 
@@ -89,3 +90,14 @@ def test_statistics_of_other_settings_are_refused():
 def test_no_requests_are_refused():
     with pytest.raises(InputError, match="no requests"):
         measure_noise([], REQUESTS.config)
+
+
+def test_every_form_of_data_and_config_is_measured_alike(tmp_path):
+    logs = simulate(200, 6, tasks=2)
+    frame, settings = logs.table.to_pandas(), logs.config.model_dump()
+    frame.to_parquet(tmp_path / "logs.parquet")
+    expected = numbers(measure_noise([load_requests(frame, settings)], logs.config).to_dict())
+    for data in frame, logs.table, tmp_path / "logs.parquet", load_requests(frame, settings):
+        assert numbers(measure_noise(data, settings).to_dict()) == pytest.approx(expected, rel=1e-6)
+    with pytest.raises(InputError, match="DataFrame"):
+        measure_noise([1, 2], settings)

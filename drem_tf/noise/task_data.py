@@ -5,18 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from drem_tf.noise.calibration import Calibration
-from drem_tf.noise.model import Source, Variance
+from drem_tf.noise.model import Variance, VarianceSource
 from drem_tf.noise.sample import Sample
-
-MAX_SEGMENTS = 12  # values of one column; rarer ones take their bucket's variance
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class TaskData:
     """One task's part of the statistics. The samples hold only rows that have its prediction."""
 
     name: str
@@ -24,30 +21,18 @@ class Evidence:
     candidates: Sample
     feedback: Sample
     calibration: Calibration
-    segment_columns: tuple[str, ...]
+    segments: list[tuple[str, str]]  # (column, value)
 
     @cached_property
     def logits(self) -> np.ndarray:
         """[M] of the candidates."""
-        return self.candidates.logits[:, self.index]
+        return np.ascontiguousarray(self.candidates.logits[:, self.index])
 
     @cached_property
     def spread(self) -> float:
         """The variance of the logits within requests."""
         spread = self.candidates.covariance(self.logits[:, None].astype(np.float64)).item()
-        return spread if spread > 1e-12 else 0.0
-
-    @cached_property
-    def segments(self) -> list[tuple[str, str]]:
-        """The commonest values of each segment column, as (column, value)."""
-        segments = []
-        for column in self.segment_columns:
-            counts = pa.Table.from_batches(
-                [pa.RecordBatch.from_struct_array(pc.value_counts(self.candidates.rows[f"segment:{column}"]))]
-            )
-            common = counts.sort_by([("counts", "descending"), ("values", "ascending")])[:MAX_SEGMENTS]
-            segments += [(column, value) for value in common["values"].to_pylist()]
-        return segments
+        return spread if spread > 1e-12 else 0.0  # Less is the rounding of equal logits.
 
     def membership(self, sample: Sample) -> np.ndarray:
         """[M, S] whether each of the sample's rows is in each segment."""
@@ -61,14 +46,14 @@ class Evidence:
 class Profile:
     """An estimator's answer."""
 
-    source: Source
+    source: VarianceSource
     over: Callable[[np.ndarray], Variance]  # the mean variance of the candidates that a boolean mask picks
     notes: tuple[str, ...] = ()
     edges: np.ndarray | None = None  # where the estimator has buckets of its own
     logits: np.ndarray | None = None  # by which to bucket the candidates, if not by the task's own
 
     @classmethod
-    def constant(cls, source: Source, variance: Variance, *notes: str) -> "Profile":
+    def constant(cls, source: VarianceSource, variance: Variance, *notes: str) -> "Profile":
         return cls(source, lambda _: variance, notes)
 
 
