@@ -69,7 +69,7 @@ class _Fit:
         design = self._design
         self._parameters = parameters = design.parameters(variance)
         slope = 1 / (1 + self._flattening * conditional.mean())
-        offset = self._lift * design.project(conditional)
+        offset = self._lift * design.project(conditional) if variance else np.zeros(len(design.covariance))
         offset[0] += slope
         extra = len(self._free) - len(offset)
         noise = np.pad(parameters.slopes, [(0, extra), (0, 0)])

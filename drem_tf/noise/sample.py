@@ -60,8 +60,19 @@ def to_column(matrix: np.ndarray) -> pa.Array:
 
 def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
     """The inverse of `to_column`."""
-    flat = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
-    return flat.reshape(-1, column.type.list_size)
+    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which always copies
+    return whole.flatten().to_numpy(zero_copy_only=False).reshape(-1, column.type.list_size)
+
+
+def _take(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """Arrow takes a list's numbers one at a time, where NumPy copies whole rows of a matrix."""
+    columns = [
+        to_column(to_matrix(column).take(rows, axis=0))
+        if pa.types.is_fixed_size_list(column.type) and pa.types.is_floating(column.type.value_type)
+        else column.take(rows)
+        for column in table.columns
+    ]
+    return pa.table(columns, schema=table.schema)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +99,7 @@ class Sample:
         return self.take(within_quota(self.groups["key"].to_numpy(), self.sizes, wanted, self.quota))
 
     def take(self, groups: np.ndarray) -> "Sample":
-        return Sample(self.groups.take(groups), self.rows.take(rows_of(self.sizes, groups)), self.quota)
+        return Sample(_take(self.groups, groups), _take(self.rows, rows_of(self.sizes, groups)), self.quota)
 
     def having(self, task: int) -> "Sample":
         """The rows with a prediction for `task`, and feedback if that is held, in groups of two or more."""

@@ -139,10 +139,11 @@ class Design:
         That is whatever the production score knew beyond the predictions, and the position.
         """
         sample, candidates = self._data.feedback, self._data.candidates
-        columns = [np.hstack([sample.deviations[:, self._tasks], self._derived_features(sample)[0]])]
+        columns = [sample.deviations.take(self._tasks, axis=1), self._derived_features(sample)[0]]
         if "baseline" in sample.rows.column_names:
             scores = candidates.rows["baseline"].to_numpy()
-            known = columns[0] @ self.project(_normal_scores(scores, scores)).astype(np.float32)
+            slopes = self.project(_normal_scores(scores, scores)).astype(np.float32)
+            known = columns[0] @ slopes[: len(self._tasks)] + columns[1] @ slopes[len(self._tasks) :]
             columns.append((_normal_scores(sample.rows["baseline"].to_numpy(), scores) - known)[:, None])
         if "position" in sample.rows.column_names:
             columns.append(_position_effects(sample.rows["position"].to_numpy()))

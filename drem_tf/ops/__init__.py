@@ -1,4 +1,4 @@
-"""All the maths, as pure functions on tensors.
+"""The maths of the losses, layers and metrics, as pure functions on tensors. They check no argument.
 
 B is requests, N item slots and K tasks. Scores are [B, N]; logits and labels are [B, N, K], and NaN in them
 means missing or padded. Everything is computed in float32, and B and N may be unknown when tracing.

@@ -10,7 +10,7 @@ from drem_tf.internals import compiling
 from drem_tf.ops.scales import floats
 
 # Tensors [..., N] that broadcast with each other, by name. A value may also be a list of them.
-Items = dict[str, Any]
+Operands = dict[str, Any]
 Sums = tuple[tf.Tensor, tf.Tensor]
 
 # The most cells of the grid in one turn of the loop, so that memory does not grow with N squared.
@@ -27,7 +27,7 @@ def by_task(values: tf.Tensor) -> tf.Tensor:
     return tf.transpose(floats(values), [0, 2, 1])
 
 
-def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8) -> Sums:
+def row_sums(terms: Callable[[Operands, Operands], Sums], items: Operands, fold: int = 8) -> Sums:
     """The sums over j, each [..., N], of the two tensors `terms(i, j)`. No gradient passes.
 
     `i` and `j` are `items`, shaped to broadcast into a grid. Both are padded with NaN, where terms must be 0.
@@ -58,7 +58,7 @@ def row_sums(terms: Callable[[Items, Items], Sums], items: Items, fold: int = 8)
     i = tf.nest.map_structure(lambda x: padded(x, width)[..., None, :], items)
     strips = tf.nest.map_structure(cut, items)
 
-    def strip(index: tf.Tensor) -> Items:
+    def strip(index: tf.Tensor) -> Operands:
         return tf.nest.map_structure(lambda x: x[..., index, :, :], strips)
 
     def add_tile(tile: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,8 +1,4 @@
-"""Logistic pair losses over K tasks at the cost of one, with hand-written gradients.
-
-Each returns [B]: a task's mean over its pairs (0 if it has none), then the weighted mean over tasks.
-`task_weights` is [K] or [B, K]. With `item_weights` [B, N], a pair weighs the product of its items' weights.
-"""
+"""Logistic pair losses over K tasks at the cost of one, with hand-written gradients."""
 
 import math
 from collections.abc import Callable
@@ -11,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from drem_tf.internals import compiling
-from drem_tf.ops.grid import Items, Sums, row_sums
-from drem_tf.ops.pairs import weighed, weight_items
+from drem_tf.ops.grid import Operands, Sums, row_sums
+from drem_tf.ops.pairs import weighed, weight_operand
 from drem_tf.ops.scales import floats, present
 from drem_tf.ops.wins import Wins
 
@@ -22,12 +18,34 @@ _LOG_SERIES = np.polyfit(_NODES, np.log(2 / (1 + _NODES)), 8).tolist()
 
 
 def squash(scores: tf.Tensor) -> tf.Tensor:
-    """Scores kept within +-5, which bounds Eq. 3 from below."""
+    """Keeps scores within +-5, as 5 tanh(s / 5). That bounds the robust loss from below.
+
+    Args:
+        scores: Of any shape.
+
+    Returns:
+        The bounded scores, in the same order.
+
+    >>> squash(tf.constant([0.0, 100.0])).numpy().round(3).tolist()
+    [0.0, 5.0]
+    """
     return 5 * tf.tanh(floats(scores) / 5)
 
 
 def task_mean(totals: tf.Tensor, counts: tf.Tensor, task_weights: tf.Tensor | None = None) -> tf.Tensor:
-    """[B] the weighted mean over tasks of `totals / counts`, both [B, K]. A count of 0 adds nothing."""
+    """The weighted mean over tasks of `totals / counts`.
+
+    Args:
+        totals: [B, K], such as each task's sum of pair terms.
+        counts: [B, K], such as its number of pairs. A task whose count is 0 adds 0.
+        task_weights: [K] or [B, K]. They are equal by default.
+
+    Returns:
+        [B] a mean for each request.
+
+    >>> task_mean(tf.constant([[2.0, 9.0]]), tf.constant([[2.0, 3.0]])).numpy().round(3).tolist()
+    [2.0]
+    """
     return tf.reduce_sum(totals * _shares(counts, task_weights), -1)
 
 
@@ -38,7 +56,22 @@ def pair_loss(
     task_weights: tf.Tensor | None = None,
     item_weights: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """The loss that `wins` stand for. They must come from the same `logits` and `item_weights`."""
+    """The plain, robust or soft-label pair loss, whichever the `wins` stand for.
+
+    Args:
+        scores: [B, N].
+        logits: [B, N, K], with NaN where missing or padded.
+        wins: What `hard_wins`, `robust_wins` or `soft_wins` gives for the same logits and item weights.
+        task_weights: [K] or [B, K]. They are equal by default.
+        item_weights: [B, N], if a pair is to count as the product of its items' weights.
+
+    Returns:
+        [B] each task's mean over its pairs (0 if it has none), then the weighted mean over tasks.
+
+    >>> logits = tf.constant([[[1.0], [0.0]]])
+    >>> round(float(pair_loss(tf.zeros([1, 2]), logits, drem_tf.ops.hard_wins(logits))[0]), 3)  # log(2)
+    0.693
+    """
     logits = floats(logits)
     shares = _shares(wins.pairs, task_weights)
     scores = _centred(scores, logits)
@@ -55,15 +88,29 @@ def consistency_loss(
     task_weights: tf.Tensor | None = None,
     item_weights: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """Eq. 5: on pairs whose order the noise kept, the twin should be ranked as `scores` rank the original.
+    """DrEM's Eq. 5: on pairs whose order the noise kept, the twin should be ranked as the original was.
 
-    `pairs` is `count_pairs(logits, item_weights)`. Only `twin_scores` get a gradient. Where two of `scores`
-    are equal, both orders count half.
+    Args:
+        scores: [B, N] of the original. They get no gradient. Where two are equal, both orders count half.
+        twin_scores: [B, N] of the twin.
+        logits: [B, N, K], with NaN where missing or padded.
+        twin_logits: [B, N, K] the twin's.
+        pairs: [B, K] as `count_pairs(logits, item_weights)` gives them.
+        task_weights: [K] or [B, K]. They are equal by default.
+        item_weights: [B, N], if a pair is to count as the product of its items' weights.
+
+    Returns:
+        [B] each task's mean over its pairs (0 if it has none), then the weighted mean over tasks.
+
+    >>> logits = tf.constant([[[1.0], [0.0]]])
+    >>> scores, pairs = tf.constant([[1.5, 0.3]]), drem_tf.ops.count_pairs(logits)
+    >>> round(float(consistency_loss(scores, scores, logits, logits, pairs)[0]), 3)
+    0.263
     """
-    views = [floats(logits), floats(twin_logits)]
+    orders = [floats(logits), floats(twin_logits)]
     shares = _shares(pairs, task_weights)
-    twin_scores = _centred(twin_scores, views[0])
-    return _logistic(twin_scores, floats(scores), shares, item_weights, views, lambda d, twin: d * twin > 0)
+    twin_scores = _centred(twin_scores, orders[0])
+    return _logistic(twin_scores, floats(scores), shares, item_weights, orders, lambda d, twin: d * twin > 0)
 
 
 def _shares(pairs: tf.Tensor, task_weights: tf.Tensor | None) -> tf.Tensor:
@@ -85,19 +132,19 @@ def _logistic(
     teacher: tf.Tensor | None,
     shares: tf.Tensor,
     item_weights: tf.Tensor | None,
-    views: list[tf.Tensor],
+    orders: list[tf.Tensor],
     counts: Callable[..., tf.Tensor],
 ) -> tf.Tensor:
     """[B] the sum over i < j of n_ij (log(2 cosh(D / 2)) - t_ij D / 2).
 
-    n_ij adds up the `shares` of the tasks whose margins in `views` make the pair count; t_ij is the order of
-    `teacher`, or 0.
+    n_ij adds up the `shares` of the tasks whose margins in `orders` make the pair count. t_ij is the order
+    of `teacher`, or 0.
     """
-    items = {"z": list(zip(*[tf.unstack(view, axis=-1) for view in views], strict=True))}
-    items |= weight_items(item_weights, rank=2) | ({} if teacher is None else {"teacher": teacher})
+    items = {"z": list(zip(*[tf.unstack(view, axis=-1) for view in orders], strict=True))}
+    items |= weight_operand(item_weights, rank=2) | ({} if teacher is None else {"teacher": teacher})
     task_shares = tf.unstack(shares[:, None, None], axis=-1)
 
-    def terms(i: Items, j: Items) -> Sums:
+    def terms(i: Operands, j: Operands) -> Sums:
         tasks = zip(i["z"], j["z"], task_shares, strict=True)
         n = tf.add_n([tf.where(counts(*map(tf.subtract, a, b)), share, 0.0) for a, b, share in tasks])
         half = i["half"] - j["half"]

@@ -3,7 +3,6 @@
 import functools
 import os
 from typing import Any
-from unittest import mock
 
 import tensorflow as tf
 
@@ -15,18 +14,39 @@ TINY = 1e-30
 
 @functools.cache
 def standard_normal() -> Any:
-    """TensorFlow Probability's `Normal(0, 1)`, imported on first use because that takes seconds."""
-    # TensorFlow Transform sets this variable to 1 when imported, after which TFP fails to load.
-    with mock.patch.dict(os.environ, TF_USE_LEGACY_KERAS="0"), tf.init_scope():
-        import tensorflow_probability as tfp
+    """The distribution that defines flip probabilities. It is imported on first use, which takes seconds.
 
-        return tfp.distributions.Normal(0.0, 1.0)
+    Returns:
+        TensorFlow Probability's `Normal(0, 1)`.
+
+    >>> float(standard_normal().cdf(0.0))
+    0.5
+    """
+    # TensorFlow Transform sets this variable to 1 when imported, after which TFP fails to load.
+    legacy = os.environ.pop("TF_USE_LEGACY_KERAS", None)
+    try:
+        with tf.init_scope():
+            import tensorflow_probability as tfp
+
+            return tfp.distributions.Normal(0.0, 1.0)
+    finally:
+        if legacy is not None:
+            os.environ["TF_USE_LEGACY_KERAS"] = legacy
 
 
 def flip_probability(logits: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
-    """[B, N, N, K] the chance that noise reversed each pair: Phi(-|z_i - z_j| / sqrt(v_i + v_j)), Eq. 10.
+    """The chance that noise reversed each pair, Phi(-|z_i - z_j| / sqrt(v_i + v_j)): DrEM's Eq. 10.
 
-    `variance` broadcasts to [B, N, K]. A tie gives 0.5, and a missing item NaN.
+    Args:
+        logits: [B, N, K], with NaN where missing or padded.
+        variance: The variance of the noise on the logits: a number, [K] or [B, N, K].
+
+    Returns:
+        [B, N, N, K], with 0.5 for a tie and NaN where either item is missing.
+
+    >>> logits = tf.constant([[[1.0], [0.0]]])
+    >>> round(float(flip_probability(logits, 0.5)[0, 0, 1, 0]), 3)
+    0.159
     """
     logits = floats(logits)
     variance = tf.broadcast_to(floats(variance), tf.shape(logits))
@@ -37,9 +57,21 @@ def flip_probability(logits: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
 def perturb(
     logits: tf.Tensor, variance: tf.Tensor, seed: tf.Tensor, correlation: tf.Tensor | None = None
 ) -> tf.Tensor:
-    """[B, N, K] the twin of Eq. 4: `logits` plus Gaussian noise of that `variance`.
+    """Adds Gaussian noise to the logits, which gives the perturbed twin of DrEM's Eq. 4.
 
-    `seed` is an int32 [2] stateless seed. `correlation` [K, K] links the noise of one item's tasks.
+    Args:
+        logits: [B, N, K], with NaN where missing or padded.
+        variance: The variance of the noise on the logits: a number, [K] or [B, N, K].
+        seed: A stateless seed, int32 [2]. It gives the same noise with and without XLA, and on any number of
+            replicas.
+        correlation: [K, K], the correlation between the noise of one item's tasks. There is none by default.
+
+    Returns:
+        [B, N, K] the twin's logits.
+
+    >>> twin = perturb(tf.zeros([100, 100, 1]), variance=0.25, seed=[0, 1])
+    >>> round(float(np.std(twin)), 1)
+    0.5
     """
     logits = floats(logits)
     noise = _normal_draws(tf.shape(logits), seed)

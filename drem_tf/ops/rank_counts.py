@@ -1,4 +1,4 @@
-"""Where each item stands in its list, by whichever of three ways is the quickest."""
+"""How many items rank above each item, and how many tie with it, by the quickest of three ways."""
 
 import math
 
@@ -8,23 +8,24 @@ from drem_tf.internals import compiling
 from drem_tf.ops.grid import Sums, row_sums, shape_of
 from drem_tf.ops.scales import floats, present
 
-_MOST_PEELED, _LEAST_SLOTS_A_PEEL = 10, 8
+# Each maximum is a pass over the list, which beats sorting only for a short top of a long list.
+_MOST_MAXIMA, _LEAST_SLOTS_A_MAXIMUM = 10, 8
 
 
-def standings(values: tf.Tensor, top: int | None = None) -> Sums:
+def rank_counts(values: tf.Tensor, top: int | None = None) -> Sums:
     """For each of `values` [..., N], how many of its list are above it, and how many equal it (itself too).
 
     NaN is above nothing and equal to nothing. With `top`, a value that has that many above it may get any
     first count from `top` up, and any second.
     """
-    if top and top <= _MOST_PEELED and (values.shape[-1] or 0) > _LEAST_SLOTS_A_PEEL * top:
-        return _by_peeling(values, top)
+    if top and top <= _MOST_MAXIMA and (values.shape[-1] or 0) > _LEAST_SLOTS_A_MAXIMUM * top:
+        return _by_repeated_maximum(values, top)
     if compiling():  # XLA sorts slowly, and then searches by comparing every pair anyway.
         return row_sums(lambda i, j: (floats(j["x"] > i["x"]), floats(j["x"] == i["x"])), {"x": values})
     return _by_sorting(values)
 
 
-def _by_peeling(values: tf.Tensor, top: int) -> Sums:
+def _by_repeated_maximum(values: tf.Tensor, top: int) -> Sums:
     """Takes off the highest value, with its equals, `top` times."""
     above = tied = tf.zeros_like(values)
     left = present(values)
