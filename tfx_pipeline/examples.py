@@ -5,7 +5,6 @@ with a value per item. The `examples` signature of an export reads the same layo
 """
 
 import os
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from tfx_bsl.coders import example_coder
 from drem_tf.config import Config
 from drem_tf.data import columns, grouping
 from drem_tf.data.requests import Requests
+from drem_tf.io import files
 
 _PARSED_BYTES = 2**25
 
@@ -31,16 +31,30 @@ def encode(requests: Requests) -> list[bytes]:
     return example_coder.RecordBatchToExamplesEncoder().encode(batch)
 
 
-def decode(records: Sequence[bytes], config: Config) -> Requests:
-    """The config's columns of the examples."""
-    # A number is stored as text if the config that wrote it also used it as a category.
+def decode(records: Sequence[bytes], config: Config, also: Sequence[str] = ()) -> Requests:
+    """The config's columns of the examples, and those of the columns `also` that the examples have."""
     stored = tf.train.Example.FromString(records[0]).features.feature
-    kinds = {n: tf.string if stored[n].HasField("bytes_list") else tf.float32 for n in columns.roles(config)}
+    kinds = {
+        name: tf.string if feature.HasField("bytes_list") else tf.float32 for name, feature in stored.items()
+    }
+    types = {field.name: field.type for field in columns.schema(config)}
+    for name in (each for column in also for each in (column, as_text(column)) if each in kinds):
+        types.setdefault(name, pa.string() if kinds[name] == tf.string else pa.float32())
+    # The config that wrote the examples may have used a column in more ways than this one does.
+    sources = {
+        n: as_text(n) if type == pa.string() and as_text(n) in kinds else n for n, type in types.items()
+    }
     # TensorFlow's parser skips the other columns, and is several times as fast as tfx_bsl's.
-    lists = tf.io.parse_example(tf.constant(records), {n: tf.io.RaggedFeature(t) for n, t in kinds.items()})
-    arrays = [_to_arrow(lists[field.name].values, field.type) for field in columns.schema(config)]
-    offsets = lists[config.data.request_id].row_splits.numpy().astype(np.int64)
-    return Requests(pa.table(arrays, list(kinds)), offsets, config)
+    lists = tf.io.parse_example(
+        tf.constant(records), {n: tf.io.RaggedFeature(kinds[n]) for n in sources.values()}
+    )
+    arrays = [_to_arrow(lists[sources[name]].values, type) for name, type in types.items()]
+    offsets = lists[sources[config.data.request_id]].row_splits.numpy().astype(np.int64)
+    return Requests(pa.table(arrays, list(types)), offsets, config)
+
+
+def as_text(name: str) -> str:
+    return f"{name} as text"
 
 
 def _to_arrow(values: tf.Tensor, type: pa.DataType) -> pa.Array:
@@ -52,15 +66,13 @@ def _to_arrow(values: tf.Tensor, type: pa.DataType) -> pa.Array:
     return pa.StringArray.from_buffers(len(values), pa.py_buffer(ends), pa.py_buffer(text))
 
 
-def write(requests: Requests, artifact_uri: str, split: str, shard: int) -> None:
-    """Writes one file of a split. It appears whole, so a worker that is retried leaves no half beside it."""
-    partial = os.path.join(artifact_uri, f"partial-{uuid.uuid4().hex}")
-    with tf.io.TFRecordWriter(partial, tf.io.TFRecordOptions("GZIP", compression_level=1)) as writer:
+def write(requests: Requests, artifact_uri: str, split: str, shard: int, source: str) -> None:
+    """Writes one file of a split. It appears whole, and is no more readable than the logs in `source`."""
+    path = os.path.join(artifact_uri, f"Split-{split}", f"requests-{shard:05d}.gz")
+    options = tf.io.TFRecordOptions("GZIP", compression_level=1)
+    with files.replacing_path(path, [source]) as partial, tf.io.TFRecordWriter(partial, options) as writer:
         for record in encode(requests):
             writer.write(record)
-    folder = os.path.join(artifact_uri, f"Split-{split}")
-    tf.io.gfile.makedirs(folder)
-    tf.io.gfile.rename(partial, os.path.join(folder, f"requests-{shard:05d}.gz"), overwrite=True)
 
 
 def split_files(examples: Artifact, split: str) -> list[str]:
@@ -68,15 +80,19 @@ def split_files(examples: Artifact, split: str) -> list[str]:
 
 
 def files_in(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in sorted(tf.io.gfile.listdir(folder))]
+    return [os.path.join(folder, name) for name in files.children(folder) if name.endswith(".gz")]
 
 
 @dataclass(frozen=True)
 class Chunks:
-    """The requests in some files, in the chunks of `drem fit`. It can be gone through again."""
+    """The requests in some files, in the chunks of `drem fit`. It can be gone through again.
+
+    `also` names more columns to read, if the examples have them.
+    """
 
     paths: Sequence[str]
     config: Config
+    also: Sequence[str] = ()
 
     def __iter__(self) -> Iterator[Requests]:
         return grouping.evenly(self._parsed())
@@ -89,7 +105,7 @@ class Chunks:
             held.extend(batch)
             size += sum(map(len, batch))
             if size >= _PARSED_BYTES:
-                yield decode(held, self.config)
+                yield decode(held, self.config, self.also)
                 held, size = [], 0
         if held:
-            yield decode(held, self.config)
+            yield decode(held, self.config, self.also)

@@ -3,21 +3,42 @@
 import os
 import uuid
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-import tensorflow_data_validation as tfdv
+from apache_beam.options.pipeline_options import PipelineOptions
 from tfx import v1 as tfx
 
+from beam import runners
 from beam.noise import noise_config
 from drem_tf.config import Config, Features
 from drem_tf.data.splits import SPLITS
 from drem_tf.errors import InputError
+from drem_tf.jobs import folders
+from drem_tf.jobs.publishing import incumbents
+from tfx_pipeline import artifacts, lineage, sample
 from tfx_pipeline.components import trainer, transform
 from tfx_pipeline.components.evaluator import Evaluator
 from tfx_pipeline.components.example_gen import ExampleGen
+from tfx_pipeline.components.example_validator import ExampleValidator
 from tfx_pipeline.components.noise_gen import NoiseGen
 from tfx_pipeline.components.pusher import Pusher
 
 NAME = "drem"
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Hashes of what TFX's cache cannot see for itself.
+
+    Attributes:
+        data: Of the data's files.
+        history: Of the noise statistics of the window's earlier days.
+        recipe: Of both and of all settings. A model is not published over one of the same recipe.
+    """
+
+    data: str = ""
+    history: str = ""
+    recipe: str = ""
 
 
 def build(
@@ -27,47 +48,74 @@ def build(
     beam_args: Sequence[str],
     *,
     window: int = 0,
-    incumbent: str = "",
-    fingerprint: str = "",
-    recipe: str = "",
+    force: bool = False,
+    root: str | None = None,
+    incumbent: str | None = None,
+    cache: Cache | None = None,
     metadata: str | None = None,
 ) -> tfx.dsl.Pipeline:
-    """The components from `data` to `out`/serving. `runner` shows how to call it.
+    """The components from `data` to `out`/serving, for any of TFX's orchestrators.
 
     Args:
+        data: The absolute path or the URL of the logs.
+        config: The settings.
+        out: The absolute path or the URL of the folder for the models and the report.
+        beam_args: Apache Beam's options.
         window: Days of noise statistics to merge. Above 0, `data` holds dated folders and the run is daily.
-        incumbent: From `lineage`, the model to beat and, in a daily run, to start from.
-        fingerprint: Of the data's files. Without it nothing is cached, as changed data would go unnoticed.
-        recipe: Of the data and all settings. A model is not pushed over one of the same recipe.
+        force: Whether to publish the model even if it is refused.
+        root: The folder for the steps' outputs, if not `out`/pipeline.
+        incumbent: A reference from `lineage`. By default it is whichever model is in service at the time.
+        cache: Without it nothing is cached, as changed data would go unnoticed.
         metadata: The SQLite file of ML Metadata, unless the orchestrator has a store of its own.
-    """
-    if set(out) & set("*?["):
-        raise InputError(f"TFX takes *, ? and [ in a path for wildcards. Choose another --out than {out}.")
-    root, (train, validation, _) = os.path.join(out, "pipeline"), SPLITS
-    reading = _for_reading(config)
-    yesterday = incumbent if window else ""
 
-    example_gen = ExampleGen(data=data, fingerprint=fingerprint, config=_json(reading), daily=int(window > 0))
+    Returns:
+        The TFX pipeline.
+    """
+    root, (train, validation, _) = root or os.path.join(out, "pipeline"), SPLITS
+    if set(root) & set("*?["):
+        raise InputError(
+            f"TFX takes *, ? and [ for wildcards, so it cannot work in {root}. Choose another folder."
+        )
+    simulated = folders.is_simulated(data, out)
+    incumbent = lineage.newest(out, simulated) if incumbent is None else incumbent
+    hashes, reading, yesterday = cache or Cache(), _for_reading(config), incumbent if window else ""
+    # The examples outlast a change of incumbent, unless that one needs more columns.
+    widens = (
+        lineage.is_open(incumbent) or incumbents.with_inputs_of(lineage.locate(incumbent), reading) != reading
+    )
+
+    example_gen = ExampleGen(
+        data=data,
+        fingerprint=hashes.data,
+        config=_json(reading),
+        daily=int(window > 0),
+        incumbent=incumbent if widens else "",
+    )
     examples = example_gen.outputs["examples"]
-    # Exact counts of distinct values would shuffle every request's id.
-    sketched = tfdv.StatsOptions(use_sketch_based_topk_uniques=True)
-    statistics_gen = tfx.components.StatisticsGen(examples=examples, stats_options=sketched)
+    statistics_gen = tfx.components.StatisticsGen(
+        examples=example_gen.outputs["sample"], stats_options=sample.OPTIONS
+    )
     statistics = statistics_gen.outputs["statistics"]
     # Inferred shapes would fix the length of lists that happen to be all alike.
     schema_gen = tfx.components.SchemaGen(statistics=statistics, infer_feature_shape=False)
     schema = schema_gen.outputs["schema"]
-    validator = tfx.components.ExampleValidator(statistics=statistics, schema=schema)
+    validator = ExampleValidator(
+        statistics=statistics, schema=schema, config=_json(reading), incumbent=incumbent
+    )
+    reading = reading.model_copy(update={"features": config.features})
     noise_gen = NoiseGen(
         examples=examples,
         config=_json(noise_config(reading.model_copy(update={"noise": config.noise}))),
         window=window,
+        out=out,
+        history=hashes.history,
         incumbent=yesterday,
     )
     transformer = tfx.components.Transform(
         examples=examples,
         schema=schema,
         preprocessing_fn=f"{transform.__name__}.preprocessing_fn",
-        custom_config={"config": _json(reading.model_copy(update={"features": config.features}))},
+        custom_config={"config": _json(reading)},
         splits_config=tfx.proto.SplitsConfig(analyze=[train], transform=[]),
         materialize=False,
         disable_statistics=True,
@@ -83,7 +131,7 @@ def build(
         custom_config={
             "config": _json(config),
             "incumbent": yesterday,
-            "checkpoints": os.path.join(root, "checkpoints"),
+            "checkpoints": os.path.join(root, "checkpoints") if artifacts.tensorflow_reads(root) else "",
         },
     )
     model, noise_statistics = training.outputs["model"], noise_gen.outputs["statistics"]
@@ -91,16 +139,19 @@ def build(
         examples=examples, model=model, statistics=noise_statistics, config=_json(config), incumbent=incumbent
     )
     pusher = Pusher(
+        examples=examples,
+        anomalies=validator.outputs["anomalies"],
+        statistics=noise_statistics,
         model=model,
         blessing=evaluator.outputs["blessing"],
         evaluation=evaluator.outputs["evaluation"],
-        statistics=noise_statistics,
         out=out,
-        recipe=recipe,
+        recipe=hashes.recipe,
         incumbent=incumbent,
+        simulated=int(simulated),
+        force=int(force),
         attempt=uuid.uuid4().hex,
     )
-    pusher.add_upstream_node(validator)
 
     store = metadata and tfx.orchestration.metadata.sqlite_metadata_connection_config(metadata)
     data_steps = [example_gen, statistics_gen, schema_gen, validator, noise_gen, transformer]
@@ -109,9 +160,15 @@ def build(
         pipeline_root=root,
         components=[*data_steps, training, evaluator, pusher],
         metadata_connection_config=store,
-        enable_cache=bool(fingerprint),
+        enable_cache=cache is not None,
         beam_pipeline_args=list(beam_args),
     )
+
+
+def is_local(beam_args: Sequence[str]) -> bool:
+    """Whether Beam's workers, by the options that `runners.arguments` gave, share this machine's disk."""
+    options = PipelineOptions(list(beam_args)).get_all_options()
+    return options["runner"] == runners.LOCAL or options["environment_type"] == "LOOPBACK"
 
 
 def _for_reading(config: Config) -> Config:
@@ -119,7 +176,7 @@ def _for_reading(config: Config) -> Config:
     return Config(
         data=config.data,
         tasks={
-            name: task.model_copy(update={"weight": float(task.weight > 0)})
+            name: task.model_copy(update={"weight": float(task.weight and task.direction)})
             for name, task in config.tasks.items()
         },
         features=Features(categorical=config.features.categorical, numeric=config.features.numeric),

@@ -1,4 +1,4 @@
-"""`drem run`: the pipeline run from this machine, or compiled for an orchestrator."""
+"""`drem run`: the pipeline, run from this machine."""
 
 import contextlib
 import hashlib
@@ -6,35 +6,56 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-import filelock
+import ml_metadata
 import tensorflow as tf
-from apache_beam.options.pipeline_options import PipelineOptions
 from tfx import v1 as tfx
 
-from beam import files, runners, shards
-from drem_tf import serving
-from drem_tf.config import Config
+from beam import runners, shards
+from drem_tf.config import Config, ConfigLike
 from drem_tf.errors import InputError
+from drem_tf.io import files
 from drem_tf.jobs import folders
 from drem_tf.jobs.outcome import Outcome
+from drem_tf.jobs.publishing import days, incumbents
 from drem_tf.models import check_options
 from drem_tf.version import VERSION
-from tfx_pipeline import artifacts, days, lineage, pipeline, progress
+from tfx_pipeline import artifacts as artifact_files
+from tfx_pipeline import lineage, pipeline, progress
+from tfx_pipeline import window as windows
+from tfx_pipeline.components import pusher
 
 log = logging.getLogger(__name__)
 
 
 def run(
-    data: files.Path, config: Config, out: files.Path, beam_args: Sequence[str] = (), window: int = 0
+    data: files.Path,
+    config: ConfigLike,
+    out: files.Path,
+    beam_args: Sequence[str] = (),
+    window: int = 0,
+    *,
+    force: bool = False,
+    image: str | None = None,
+    artifacts: files.Path | None = None,
 ) -> Outcome:
     """Runs the pipeline, redoing only the steps whose inputs have changed since the last run into `out`.
 
-    With a `window` of some days, it takes the newest dated folder in `data`, merges the noise statistics of
-    that many days, and starts from the last pushed model.
+    Args:
+        data: The logs: a file, a folder or a glob.
+        config: A `Config`, a mapping of settings, or the path of a TOML file.
+        out: The folder for the models and the report.
+        beam_args: Apache Beam's options.
+        window: For a daily run, the number of days whose noise statistics are merged. The run then takes the
+            newest dated folder in `data`, and starts from the incumbent.
+        force: Whether to publish the model even if it is refused.
+        image: The container image of Beam's workers.
+        artifacts: The folder for the steps' outputs, if not `out`/pipeline.
+
+    Returns:
+        The verdict and the measurements, as `drem_tf.fit` returns them.
     """
-    args = _beam_arguments(beam_args)
+    config, args = Config.of(config), runners.arguments(beam_args, image=image)
     if tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec():
         raise InputError(
             "TF_CONFIG names several workers, and `drem run` trains on one machine. Use `drem fit`."
@@ -42,85 +63,64 @@ def run(
     check_options(config)
     data, out = files.absolute(data), files.absolute(out).rstrip("/")
     if window:
-        day, data = days.newest(data)
-        log.info("Taking the logs of %s", day)
-    shards.checked_pieces(data, config)
+        data = days.newest(data)
+        log.info("Taking the logs of %s", days.date_of(data))
+    simulated, root = folders.is_simulated(data, out), _root(out, artifacts, args)
+    pieces, _ = shards.plan(data, config)
     folders.claim(out, "run")
-    state, base = _state_folder(out), os.path.join(out, "serving")
+    metadata = str(folders.state(out) / ("" if files.is_url(out) else "pipeline") / "metadata.sqlite")
 
-    with _only_run(state):
-        fingerprint = f"{VERSION}-{files.fingerprint(piece.path for piece in files.pieces(data))}"
-        recipe = _digest(fingerprint, config.model_dump_json(), window)
+    with folders.locked(out):
+        incumbent = incumbents.find(out, simulated)
+        paths = {piece.path for piece in pieces}
+        fingerprint = (
+            f"{VERSION}-{files.fingerprint(file for file in files.find(data) if file.path in paths)}"
+        )
+        earlier = windows.earlier_days(days.date_of(data), window, out, config, incumbent) if window else {}
+        history = files.fingerprint(file for path in earlier.values() for file in files.find(path))
+        recipe = hashlib.sha256(repr((fingerprint, config.model_dump_json(), window, history)).encode())
         steps = pipeline.build(
             data,
             config,
             out,
             args,
             window=window,
-            incumbent=lineage.incumbent_for(recipe, base),
-            fingerprint=fingerprint,
-            recipe=recipe,
-            metadata=str(state / "metadata.sqlite"),
+            force=force,
+            root=root,
+            incumbent=lineage.reference(lineage.before(recipe.hexdigest(), incumbent)),
+            cache=pipeline.Cache(fingerprint, history, recipe.hexdigest()),
+            metadata=metadata,
         )
-        with runners.input_errors(), progress.shown(), _no_arguments():
+        files.make_folder(os.path.dirname(metadata))
+        with runners.input_errors(), _no_arguments():
             tfx.orchestration.LocalDagRunner().run(steps)
-        results = artifacts.read_json(out, "metrics.json")
-        model = serving.latest(base) if results["verdict"]["accepted"] else None
-    return Outcome(results, model, os.path.join(out, "report.html"))
+        return Outcome.of(_read_last_run(ml_metadata.MetadataStore(steps.metadata_connection_config)), out)
 
 
-def compile_spec(
-    data: files.Path,
-    config: Config,
-    out: files.Path,
-    spec: files.Path,
-    image: str,
-    beam_args: Sequence[str] = (),
-    window: int = 0,
-) -> None:
-    """Writes the pipeline as a Vertex AI / Kubeflow Pipelines spec whose steps run in `image`.
-
-    Nothing is read or submitted. Each run of the spec looks for the newest day and the incumbent itself.
-    """
-    folder, name = os.path.split(files.absolute(spec))
-    if not name.endswith((".json", ".yaml")):
-        raise InputError(f"--compile must name a .json or .yaml file, not {spec}.")
-    check_options(config)
-    out = files.absolute(out).rstrip("/")
-    incumbent = lineage.whichever_is_newest(os.path.join(out, "serving"))
-    args = _beam_arguments(beam_args)
-    steps = pipeline.build(files.absolute(data), config, out, args, window=window, incumbent=incumbent)
-    settings = tfx.orchestration.experimental.KubeflowV2DagRunnerConfig(default_image=image)
-    tfx.orchestration.experimental.KubeflowV2DagRunner(settings, folder, name).run(steps)
+def _root(out: str, artifacts: files.Path | None, beam_args: Sequence[str]) -> str:
+    """Where the steps' outputs go. TensorFlow must be able to read them there, and so must Beam's workers."""
+    root = files.absolute(artifacts or os.path.join(out, "pipeline"))
+    if artifact_files.tensorflow_reads(root):
+        return root
+    if artifacts or not pipeline.is_local(beam_args):
+        raise InputError(
+            f"TFX's steps cannot keep their outputs in {root}, because TensorFlow cannot read there. Give "
+            "--artifacts a gs:// URL, or a folder that this machine and Beam's workers share."
+        )
+    return str(folders.state(out) / "pipeline")
 
 
-def _beam_arguments(beam_args: Sequence[str]) -> list[str]:
-    args = runners.arguments(beam_args)
-    options = PipelineOptions(args).get_all_options()
-    # Unless an image is named, every component packs up TFX for the workers. These workers have it already.
-    at_hand = options["runner"] == runners.LOCAL or options["environment_type"] in ("EXTERNAL", "LOOPBACK")
-    return [*args, "--sdk_container_image=unused"] if at_hand else args
-
-
-def _state_folder(out: str) -> Path:
-    """Where the metadata and the lock are. Neither SQLite nor a lock works on an object store."""
-    if "://" not in out:
-        return Path(out, "pipeline")
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "drem_tf", _digest(out))
-
-
-@contextlib.contextmanager
-def _only_run(state: Path) -> Iterator[None]:
-    """Waits for any other run on the same folder. The system frees the lock of one that was killed."""
-    state.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(state / "lock")
-    try:
-        held = lock.acquire(timeout=0)
-    except filelock.Timeout:
-        log.info("Waiting for another run on this folder to finish")
-        held = lock.acquire()
-    with held:
-        yield
+def _read_last_run(store: ml_metadata.MetadataStore) -> str:
+    """Says which steps came from the cache, and returns the folder in which the Pusher put the model."""
+    run = max(store.get_contexts_by_type("pipeline_run"), key=lambda context: context.id)
+    cached = [e for e in store.get_executions_by_context(run.id) if e.last_known_state == e.CACHED]
+    kinds = {
+        kind.name.rpartition(".")[2] for kind in store.get_execution_types_by_id([e.type_id for e in cached])
+    }
+    if kinds:
+        log.info("Unchanged since an earlier run: %s", ", ".join(s for s in progress.STEPS if s in kinds))
+    pushed = max(store.get_artifacts_by_type("PushedModel"), key=lambda artifact: artifact.id)
+    return pushed.custom_properties[pusher.DESTINATION].string_value
 
 
 @contextlib.contextmanager
@@ -131,7 +131,3 @@ def _no_arguments() -> Iterator[None]:
         yield
     finally:
         sys.argv = argv
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

@@ -1,11 +1,13 @@
 """One function per command. Each returns its exit status, or None for 0."""
 
+import logging
 import os
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from drem_tf.cli.arguments import DEFAULT_IMAGE
 from drem_tf.config import Config
 from drem_tf.errors import InputError
 from drem_tf.jobs.compare import line_up
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
 REFUSED = 3
 
+log = logging.getLogger(__name__)
+
 
 def init(args: Namespace, console: Console) -> None:
     from drem_tf.data.draft import draft
@@ -22,28 +26,31 @@ def init(args: Namespace, console: Console) -> None:
     console.out(draft(args.data).rstrip())
 
 
-def fit(args: Namespace, console: Console) -> None:
+def fit(args: Namespace, console: Console) -> int:
     data, config = _training_input(args)
     from drem_tf.jobs.fit import fit
 
-    if outcome := fit(data, config, args.out):
-        _show(outcome, console)
+    outcome = fit(data, config, args.out, force=args.force)
+    return _show(outcome, console) if outcome else 0
 
 
 def run(args: Namespace, console: Console) -> int:
-    data, config = _training_input(args)
     if args.window is not None and args.window < 1:
         raise InputError(f"--window is a number of days, from 1 up, not {args.window}.")
-    from tfx_pipeline import runner
-
-    window = args.window or 0
+    if args.window and not args.data:
+        raise InputError("--window needs --data, a folder with a dated folder of logs for each day.")
+    data, config = _training_input(args)
+    options = {"window": args.window or 0, "force": args.force, "artifacts": args.artifacts}
     if args.compile:
-        runner.compile_spec(data, config, args.out, args.compile, args.image, args.beam_args, window)
+        from tfx_pipeline import spec
+
+        image = args.image or DEFAULT_IMAGE
+        spec.write(data, config, args.out, args.compile, image, args.beam_args, **options)
         console.out(f"Pipeline spec  {args.compile}")
         return 0
-    outcome = runner.run(data, config, args.out, args.beam_args, window)
-    _show(outcome, console)
-    return 0 if outcome.accepted else REFUSED
+    from tfx_pipeline import runner
+
+    return _show(runner.run(data, config, args.out, args.beam_args, image=args.image, **options), console)
 
 
 def noise(args: Namespace, console: Console) -> None:
@@ -51,18 +58,19 @@ def noise(args: Namespace, console: Console) -> None:
     out, page = args.out, args.out.removesuffix(".json") + ".html"
     if not out.endswith(".json"):
         raise InputError(f"--out must name a .json file, not {out}.")
-    from beam import files, jobs
+    from beam import jobs
+    from drem_tf.io import files
     from drem_tf.noise import NoiseModel
     from drem_tf.report import render_noise, terminal
 
     earlier = None
     if args.earlier:
-        with files.downloaded(args.earlier) as path:
+        with files.local(args.earlier) as path:
             earlier = NoiseModel.load(path)
-    with files.uploaded(out) as path:
+    with files.replacing_path(out) as path:
         model = jobs.noise(args.data, config, args.beam_args)
         model.save(path)
-    files.write(page, render_noise(model, earlier).encode())
+    files.write(page, render_noise(model, earlier))
     console.print(terminal.noise_summary(model, earlier))
     console.out(f"\nNoise file  {out}\nReport      {page}")
 
@@ -99,6 +107,8 @@ def data(args: Namespace, console: Console) -> None:
 
 def _training_input(args: Namespace) -> tuple[str, Config]:
     """The table's path and its config, with the command line's choices on top."""
+    if args.data == "":
+        raise InputError("--data is empty. Give it the path of the logs.")
     if args.data and not args.config:
         raise InputError(f"--data needs --config. To draft one: drem init --data {args.data} > config.toml")
     config = Config.load(args.config) if args.config else None
@@ -106,26 +116,38 @@ def _training_input(args: Namespace) -> tuple[str, Config]:
         raise InputError(f"--out must name a folder, and a local one for simulated logs, not {args.out!r}.")
     data = args.data
     if data is None or config is None:
-        data, simulated = _simulated_logs(args.out)
+        data, simulated = _simulated_logs(args.out, args.command)
         config = config or simulated
     if args.seed is not None:
         config = config.replace(training={"seed": args.seed})
     return data, config.choosing(args.backbone, args.method)
 
 
-def _simulated_logs(out: str) -> tuple[str, Config]:
-    from drem_tf.data.simulator import simulate
-    from drem_tf.io import writer
+def _simulated_logs(out: str, command: str) -> tuple[str, Config]:
+    from pyarrow import parquet
 
-    simulation, path = simulate(), os.path.join(out, "simulated.parquet")
+    from drem_tf.data.simulator import simulate
+    from drem_tf.io import files
+    from drem_tf.jobs import folders
+    from drem_tf.jobs.publishing import incumbents
+
+    # Both refuse a folder of real results before anything is written to it.
+    folders.claim(out, command)
+    incumbents.find(out, simulated=True)
+    log.warning("No --data was given, so the logs are simulated. The results say nothing of your users")
+    simulation, path = simulate(), os.path.join(out, folders.SIMULATED)
     if not os.path.exists(path):  # Left alone, so that a second run finds its steps cached.
-        with writer.replacing(path) as file:
-            writer.write([simulation.table], file, path)
+        with files.replacing(path) as file:
+            parquet.write_table(simulation.table, file)
     return path, simulation.config
 
 
-def _show(outcome: "Outcome", console: Console) -> None:
+def _show(outcome: "Outcome", console: Console) -> int:
     from drem_tf.report import terminal
 
     console.print(terminal.summary(outcome.results))
-    console.out(f"\nModel   {outcome.model or 'not pushed'}\nReport  {outcome.report}")
+    console.out(f"\nModel   {outcome.model}\nReport  {outcome.report}")
+    if outcome.published:
+        return 0
+    console.out("Nothing that is in use has changed. To publish this model all the same, add --force.")
+    return REFUSED

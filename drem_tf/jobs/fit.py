@@ -1,38 +1,54 @@
-"""`drem fit`: from logs to an exported, evaluated model in one process."""
+"""`drem fit`: from logs to a judged and published model in one process."""
 
-import json
+import contextlib
+import functools
 import logging
 import os
 import tempfile
+from collections.abc import Iterator
 
 from drem_tf import evaluation, serving, training
 from drem_tf.config import Config, ConfigLike
 from drem_tf.data.logs import Logs, Source
-from drem_tf.jobs import folders
-from drem_tf.jobs.outcome import Outcome, write_results
+from drem_tf.data.requests import Requests
+from drem_tf.data.splits import SplitSummary
+from drem_tf.errors import InputError
+from drem_tf.io import files
+from drem_tf.jobs import folders, publishing
+from drem_tf.jobs.outcome import Outcome
+from drem_tf.jobs.publishing import days, incumbents
 from drem_tf.models import FeatureStatistics, check_options
 from drem_tf.noise import NoiseModel, measure_noise
 
 log = logging.getLogger(__name__)
 
 
-def fit(data: Source, config: ConfigLike, out: str | os.PathLike[str]) -> Outcome | None:
-    """Trains on `data` (a path, DataFrame or Arrow table) and writes the model and its report under `out`.
+def fit(data: Source, config: ConfigLike, out: files.Path, *, force: bool = False) -> Outcome | None:
+    """Trains a model, judges it, and publishes it if the gate accepts it.
 
-    The model is exported whatever the gate's verdict, which `Outcome.accepted` tells. Among several workers
-    (TF_CONFIG), all but the chief write nothing and get None.
+    An accepted model becomes the next version in `out`/serving. A refused one goes to `out`/refused, and
+    replaces nothing that is in use.
+
+    Args:
+        data: The logs, with a row per candidate: a path, a DataFrame or an Arrow table.
+        config: A `Config`, a mapping of settings, or the path of a TOML file.
+        out: The folder for the model and its report.
+        force: Whether to publish the model even if it is refused.
+
+    Returns:
+        The verdict and the measurements, with a `score` method that works for a refused model too. Among
+        several workers (TF_CONFIG), all but the chief write nothing and get None.
     """
     config, strategy = Config.of(config), training.default_strategy()
     check_options(config)
-    base, scorers, earlier = os.path.join(out, "serving"), {}, None
+    simulated = folders.is_simulated(data, out)
     if training.is_chief(strategy):
         folders.claim(out, "fit")
-        if incumbent := serving.latest(base, accepted=True):
-            scorers["incumbent"] = serving.ServedModel(incumbent)
-            earlier = NoiseModel.from_dict(serving.read_extra(incumbent, "noise.json"))
+        # An incumbent that this release cannot read is refused now, and not after the training.
+        incumbents.with_inputs_of(incumbents.find(out, simulated), config)
 
     log.info("Reading the table")
-    with Logs(data, config) as logs, tempfile.TemporaryDirectory() as exported:
+    with Logs(data, config) as logs, tempfile.TemporaryDirectory(prefix="drem-") as scratch:
         train = logs.split("train")
         noise = measure_noise(train, config)
         statistics = FeatureStatistics.of(train, config)
@@ -43,15 +59,44 @@ def fit(data: Source, config: ConfigLike, out: str | os.PathLike[str]) -> Outcom
             return None
 
         log.info("Exporting the model")
-        serving.export(ranker, exported, noise)
-        log.info("Evaluating on the test requests")
-        scorers = {"model": serving.ServedModel(exported), **scorers}
-        measurements = evaluation.measure_all(logs.split("test"), scorers, noise, config)
-        results = evaluation.results(
-            measurements, config, noise, logs.census, history, serving.check(exported), earlier
-        )
-        model = serving.publish(exported, base, {"metrics.json": json.dumps(results, indent=1)})
+        serving.export(ranker, exported := os.path.join(scratch, "model"), noise)
+        ranker.save(saved := os.path.join(scratch, publishing.RANKER))
 
-    ranker.save(os.path.join(out, "ranker.keras"))
-    log.info("Writing the report")
-    return Outcome(results, model, write_results(out, results))
+        # Fits into one folder train side by side, and are then judged in turn, each against the last winner.
+        with folders.locked(out):
+            log.info("Evaluating on the test requests")
+            incumbent = incumbents.find(out, simulated)
+            scorers, earlier = {"model": serving.ServedModel(exported)}, None
+            if incumbent:
+                scorers["incumbent"] = serving.ServedModel(incumbent)
+                earlier = NoiseModel.from_dict(serving.read_extra(incumbent, "noise.json"))
+            measurements = evaluation.measure_all(
+                _test_requests(data, logs, incumbent), scorers, noise, config
+            )
+            results = evaluation.results(
+                measurements, config, noise, logs.census, history, serving.check(exported), earlier
+            )
+            lineage = publishing.Lineage(
+                incumbents.identity(incumbent), simulated, days.date_of(data), _period(logs)
+            )
+            log.info("Writing the report")
+            model = publishing.publish(out, publishing.Candidate(exported, saved, results, lineage), force)
+            return Outcome.of(model, out)
+
+
+def _test_requests(data: Source, logs: Logs, incumbent: str | None) -> Iterator[Requests]:
+    """The test split. It is read again if the incumbent takes columns that the config has dropped."""
+    config, wider = logs.config, incumbents.with_inputs_of(incumbent, logs.config)
+    with contextlib.ExitStack() as stack:
+        if wider != config:
+            try:
+                logs = stack.enter_context(Logs(data, wider))
+            except InputError as error:
+                log.warning("The inputs of %s cannot be read. %s", incumbent, error)
+        for requests in logs.split("test"):
+            yield Requests(requests.table, requests.offsets, config)
+
+
+def _period(logs: Logs) -> list[float]:
+    summary = functools.reduce(SplitSummary.merge, map(SplitSummary.of, logs.split("train")))
+    return publishing.period(summary, logs.config)

@@ -1,27 +1,63 @@
-"""The output folder of a job, made and checked before any long work."""
+"""The output folder of a job: whose it is, and who is writing to it."""
 
+import contextlib
+import hashlib
+import logging
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
-import tensorflow as tf
+import filelock
 
 from drem_tf.errors import InputError
+from drem_tf.io import files
+
+SIMULATED = "simulated.parquet"
 
 # What shows that a command has used a folder. `run` also writes what `fit` does, so it comes first.
-_MARKS = {"run": "pipeline/ExampleGen", "compare": "comparison.json", "fit": "metrics.json"}
-# `fit` would put a refused model where the server looks, and `compare` has a report.html of its own.
-_SHARES = {"run": {"run", "fit"}, "fit": {"fit"}, "compare": {"compare"}}
+_MARKS = {"pipeline/ExampleGen": "run", "comparison.json": "compare", "serving": "fit", "refused": "fit"}
+# `fit` lets a change of the model's inputs through. The others would write over the served model's report.
+_SHARES = {"run": {"run", "fit"}, "fit": {"fit"}, "compare": {"compare"}, "evaluate": set()}
+
+log = logging.getLogger(__name__)
 
 
-def claim(out: str | os.PathLike[str], command: str) -> None:
+def claim(out: files.Path, command: str) -> None:
+    """Makes the folder before any long work is done, and refuses one that another command uses."""
     out = os.fspath(out)
-    if command == "compare" and "://" in out:
+    if command == "compare" and files.is_url(out):
         raise InputError(f"`drem compare` writes to a local folder, which {out} is not.")
+    if not out or (files.exists(out) and not files.is_folder(out)):
+        raise InputError(f"The output folder {out!r} is not a folder.")
+    files.make_folder(out)
+    owners = [owner for mark, owner in _MARKS.items() if files.exists(os.path.join(out, mark))]
+    if owners and owners[0] not in _SHARES[command]:
+        raise InputError(f"{out} belongs to `drem {owners[0]}`. Give `drem {command}` another folder.")
+
+
+def is_simulated(data: object, out: files.Path) -> bool:
+    """Whether `data` is the table that a command writes into its folder when it is given no logs."""
+    path = os.path.join(out, SIMULATED)
+    return isinstance(data, str | os.PathLike) and os.path.realpath(data) == os.path.realpath(path)
+
+
+def state(out: files.Path) -> Path:
+    """A local folder for what cannot live on an object store, such as a lock. A local `out` is its own."""
+    if not files.is_url(out):
+        return Path(out)
+    name = hashlib.sha256(repr((os.fspath(out).rstrip("/"),)).encode()).hexdigest()[:32]
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "drem_tf", name)
+
+
+@contextlib.contextmanager
+def locked(out: files.Path) -> Iterator[None]:
+    """Waits for this machine's other writers to the folder. The system frees the lock of a killed one."""
+    files.make_folder(state(out))
+    lock = filelock.FileLock(state(out) / ".lock")
     try:
-        tf.io.gfile.makedirs(out)
-        if not out or not ("://" in out or os.path.isdir(out)):
-            raise InputError(f"The output folder {out!r} is not a folder.")
-        marked = [owner for owner, mark in _MARKS.items() if tf.io.gfile.exists(os.path.join(out, mark))]
-    except tf.errors.OpError as error:
-        raise InputError(f"Cannot make the output folder {out!r}: {error.message}") from error
-    if marked and marked[0] not in _SHARES[command]:
-        raise InputError(f"{out} belongs to `drem {marked[0]}`. Give `drem {command}` another folder.")
+        held = lock.acquire(timeout=0)
+    except filelock.Timeout:
+        log.info("Waiting for another run on this folder to finish")
+        held = lock.acquire()
+    with held:
+        yield

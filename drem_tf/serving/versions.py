@@ -1,122 +1,215 @@
-"""The serving folder: numbered versions, and the files that ship inside each."""
+"""The serving folder: numbered versions, and the files that ship inside each. It needs no TensorFlow."""
 
+import contextlib
+import hashlib
 import json
+import logging
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-import tensorflow as tf
-
 from drem_tf.config import Config
 from drem_tf.errors import InputError, check_version
+from drem_tf.io import files
+from drem_tf.io.failures import Missing, Taken, explained
+from drem_tf.io.files import Path
 from drem_tf.version import VERSION
 
 FORMAT_VERSION = 1
 GRAPH = "saved_model.pb"
+DESCRIPTION = "model.json"
+METRICS = "metrics.json"
+# The folders of a `fit` or a `run` that hold models.
+SERVING, REFUSED, _STAGING = "serving", "refused", "publishing"
 
-Path = str | os.PathLike[str]
+Extras = Mapping[str, str | bytes]
+
+log = logging.getLogger(__name__)
 
 
 def extra_path(folder: Path, name: str) -> str:
+    """Where a SavedModel keeps a file that is no part of its graph."""
     return os.path.join(folder, "assets.extra", name)
 
 
-def write_extras(folder: Path, texts: Mapping[str, str]) -> None:
-    tf.io.gfile.makedirs(extra_path(folder, ""))
-    for name, text in texts.items():
-        with tf.io.gfile.GFile(extra_path(folder, name), "w") as file:
-            file.write(text)
+def write_extras(folder: Path, contents: Extras) -> None:
+    """Adds files, by name, to the SavedModel in `folder`."""
+    for name, content in contents.items():
+        files.write(extra_path(folder, name), content)
 
 
 def describe(folder: Path, config: Config) -> None:
+    """Stores the config in the SavedModel in `folder`, for `read_config`."""
     description = {"version": FORMAT_VERSION, "drem_tf": VERSION, "config": config.model_dump(mode="json")}
-    write_extras(folder, {"model.json": json.dumps(description, indent=1)})
+    write_extras(folder, {DESCRIPTION: json.dumps(description, indent=1)})
 
 
 def read_extra(folder: Path, name: str) -> dict[str, Any]:
     """A JSON file that ships with the SavedModel in `folder`."""
     path = extra_path(folder, name)
-    try:
-        with tf.io.gfile.GFile(path) as file:
-            return json.load(file)
-    except (tf.errors.OpError, ValueError) as error:
-        raise InputError(f"{folder} is not a model that drem_tf exported: cannot read {path}.") from error
+    with contextlib.suppress(Missing, json.JSONDecodeError, UnicodeDecodeError):
+        return json.loads(files.read(path))
+    raise InputError(f"{folder} is not a model that drem_tf exported: cannot read {path}.")
 
 
 def read_config(folder: Path) -> Config:
     """The config that produced the SavedModel in `folder`."""
-    description, what = read_extra(folder, "model.json"), f"The model in {folder}"
+    description, what = read_extra(folder, DESCRIPTION), f"The model in {folder}"
     check_version(what, description.get("version"), FORMAT_VERSION)
     return Config.parse(description["config"], what)
 
 
 def verdict(folder: Path) -> bool | None:
-    """Whether the gate accepted the model; None for one that it has not judged."""
-    if not tf.io.gfile.exists(extra_path(folder, "metrics.json")):
+    """Whether the model may be served, because it was accepted or forced; None if it was never judged."""
+    if not files.exists(extra_path(folder, METRICS)):
         return None
-    return read_extra(folder, "metrics.json")["verdict"]["accepted"]
+    found = read_extra(folder, METRICS)["verdict"]
+    return found["accepted"] or found.get("forced", False)
 
 
 def latest(base: Path, accepted: bool = False) -> str | None:
-    """The highest complete version in `base`, which the server takes; or the highest that passed the gate."""
+    """The folder of the highest whole version in `base`, or None if there is none.
+
+    Args:
+        base: A serving folder.
+        accepted: Whether to pass over versions that were neither accepted nor forced. Release 0.1.1's `fit`
+            put refused models there too.
+    """
     for number in sorted(_numbers(base), reverse=True):
         folder = os.path.join(base, str(number))
-        complete = tf.io.gfile.exists(os.path.join(folder, GRAPH))
-        if complete and (not accepted or verdict(folder)):
+        if _is_whole(folder) and (not accepted or verdict(folder)):
             return folder
     return None
 
 
 def find(path: Path) -> str:
-    """The SavedModel at `path`, or the latest in a serving folder or a run's folder."""
-    if tf.io.gfile.exists(os.path.join(path, GRAPH)):
+    """The SavedModel at `path`, or the latest version in a serving folder or in the folder of a job."""
+    if files.exists(os.path.join(path, GRAPH)):
         return os.fspath(path)
-    found = latest(os.path.join(path, "serving")) or latest(path)
-    if found is None:
-        raise InputError(f"There is no model in {path}. Give the folder of a run, or a SavedModel's.")
-    return found
+    for base in os.path.join(path, SERVING), path:
+        if newest := latest(base):
+            if verdict(newest) is False and (accepted := latest(base, accepted=True)):
+                log.warning("Taking %s, because the gate refused %s", accepted, newest)
+                return accepted
+            return newest
+    if files.exists(os.path.join(refused := os.path.join(path, REFUSED), GRAPH)):
+        raise InputError(f"The gate has accepted no model in {path}. To use the refused one, give {refused}.")
+    raise InputError(f"There is no model in {path}. Give the folder of a run, or a SavedModel's.")
 
 
-def publish(folder: Path, base: Path, extra: Mapping[str, str]) -> str:
-    """Copies a SavedModel and `extra` files to the next version in `base`, which appears whole."""
-    if "://" in os.fspath(base):
-        target = _next(base)
-        _copy(folder, target, extra)
-        return target
-    os.makedirs(base, exist_ok=True)
-    # Beside `base`, to be on its file system and yet out of the server's sight.
-    with tempfile.TemporaryDirectory(
-        prefix=".publishing-", dir=os.path.dirname(os.path.realpath(base))
-    ) as scratch:
-        staged = os.path.join(scratch, "model")
-        _copy(folder, staged, extra)
-        while True:
-            target = _next(base)
-            try:
-                os.rename(staged, target)
-                return target
-            except OSError:
-                if not os.path.exists(target):  # Otherwise another run took that number just now.
-                    raise
+def next_number(base: Path) -> int:
+    """The number of the version that `base` gets next."""
+    return max(_numbers(base), default=0) + 1
+
+
+def publish(folder: Path, base: Path, extra: Extras, number: int | None = None) -> str:
+    """Copies a SavedModel to a new version, in such a way that a server never finds a part of a model.
+
+    On a disk the version is renamed into place. An object store cannot rename, and the server takes the
+    highest number as soon as one object has it. So there the graph goes first, and must hold its own weights.
+
+    Args:
+        folder: A local SavedModel.
+        base: The serving folder.
+        extra: More files for the version, by name.
+        number: The version's number. By default it is the next one.
+
+    Returns:
+        The new version's folder.
+
+    Raises:
+        Taken: Another writer has that number.
+    """
+    target = os.path.join(base, str(number or next_number(base)))
+    if not files.is_url(base):
+        _rename_into_place(folder, extra, target)
+    else:
+        _put_graph_first(folder, extra, target)
+    return target
+
+
+def finish(base: Path) -> None:
+    """Adds the other files to a version whose writer was killed when it had written only the graph."""
+    target = os.path.join(base, str(next_number(base) - 1))
+    if not files.is_url(base) or _is_whole(target):
+        return
+    # The archive is missing if its writer is alive and has just finished.
+    with contextlib.suppress(Missing), tempfile.TemporaryDirectory(prefix="drem-") as staged:
+        with files.local(_archive(target, files.read(os.path.join(target, GRAPH)))) as archive:
+            shutil.unpack_archive(archive, staged)
+        _upload(staged, target)
+        _tidy(base)
+
+
+def replace(folder: Path, target: Path, extra: Extras) -> None:
+    """Copies a local SavedModel over the one at `target`, which holds no model until the copy is whole."""
+    with tempfile.TemporaryDirectory(prefix="drem-") as staged:
+        _assemble(folder, extra, staged)
+        for name in GRAPH, *os.listdir(staged):
+            files.remove(os.path.join(target, name))
+        _upload(staged, target, last=GRAPH)
+
+
+def _rename_into_place(folder: Path, extra: Extras, target: str) -> None:
+    files.make_folder(base := os.path.realpath(os.path.dirname(target)))
+    # Beside the serving folder, to be on its disk and yet leave nothing in it if this process is killed.
+    with (
+        explained(f"write {target}"),
+        tempfile.TemporaryDirectory("", ".publishing-", os.path.dirname(base)) as scratch,
+    ):
+        _assemble(folder, extra, staged := os.path.join(scratch, "model"))
+        try:
+            os.rename(staged, target)
+        except OSError:
+            if os.path.exists(target):
+                raise Taken(f"Another writer has just published {target}.") from None
+            raise
+
+
+def _put_graph_first(folder: Path, extra: Extras, target: str) -> None:
+    graph = files.read(os.path.join(folder, GRAPH))
+    with tempfile.TemporaryDirectory(prefix="drem-") as scratch:
+        _assemble(folder, extra, staged := os.path.join(scratch, "model"))
+        os.remove(os.path.join(staged, GRAPH))
+        files.copy(shutil.make_archive(staged, "zip", staged), _archive(target, graph))
+        files.create(os.path.join(target, GRAPH), graph)
+        _upload(staged, target)
+    _tidy(os.path.dirname(target))
 
 
 def _numbers(base: Path) -> list[int]:
-    names = [n.rstrip("/") for n in tf.io.gfile.listdir(base)] if tf.io.gfile.isdir(base) else []
-    return [int(name) for name in names if name.isdecimal()]
+    return [int(name) for name in files.children(base) if name.isdecimal()]
 
 
-def _next(base: Path) -> str:
-    return os.path.join(base, str(max(_numbers(base), default=0) + 1))
+def _is_whole(version: str) -> bool:
+    return files.exists(os.path.join(version, GRAPH)) and files.exists(extra_path(version, DESCRIPTION))
 
 
-def _copy(source: Path, target: str, extra: Mapping[str, str]) -> None:
-    """The graph goes last: object stores cannot rename, and the server loads nothing without it."""
-    source = os.fspath(source).rstrip("/")
-    for parent, _, names in tf.io.gfile.walk(source):
-        destination = target + parent[len(source) :]
-        tf.io.gfile.makedirs(destination)
-        for name in set(names) - {GRAPH}:
-            tf.io.gfile.copy(os.path.join(parent, name), os.path.join(destination, name))
-    write_extras(target, extra)
-    tf.io.gfile.copy(os.path.join(source, GRAPH), os.path.join(target, GRAPH))
+def _assemble(folder: Path, extra: Extras, staged: str) -> None:
+    _upload(os.fspath(folder), staged)
+    write_extras(staged, extra)
+
+
+def _upload(folder: str, target: Path, last: str = DESCRIPTION) -> None:
+    """In order of name, which puts the weights before their index: the server reads them once it has that."""
+    for file in sorted(files.find(folder), key=lambda file: os.path.basename(file.path) == last):
+        files.write(os.path.join(target, os.path.relpath(file.path, folder)), files.read(file.path))
+
+
+def _staging(base: Path) -> str:
+    return os.path.join(os.path.dirname(os.fspath(base).rstrip("/")), _STAGING)
+
+
+def _archive(version: str, graph: bytes) -> str:
+    """Where the other files of a version wait. The graph's hash tells rival writers' archives apart."""
+    base, number = os.path.split(version)
+    return os.path.join(_staging(base), f"{number}-{hashlib.sha256(graph).hexdigest()[:32]}.zip")
+
+
+def _tidy(base: Path) -> None:
+    """Removes the archives of whole versions, with those of writers that lost or were killed."""
+    for name in files.children(_staging(base)):
+        if _is_whole(os.path.join(base, name.partition("-")[0])):
+            files.remove(os.path.join(_staging(base), name))

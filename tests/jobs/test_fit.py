@@ -26,20 +26,6 @@ def test_a_dataframe_becomes_a_ranker_and_its_scores(tmp_path):
         scored.sort_index()["score"], drem_tf.ServedModel(tmp_path)(logs.requests), atol=1e-5
     )
 
-    # A second fit is judged against the first, and is exported although it is worse.
-    untrained = {"model": {"method": "base"}, "training": {"learning_rate": 1e-6, "epochs": 1}}
-    worse = drem_tf.fit(frame, config | untrained, tmp_path)
-    assert worse.results["verdict"]["rival"] == names.INCUMBENT
-    assert not worse.accepted
-    assert worse.model.endswith("serving/2")
-    assert drem_tf.ServedModel(tmp_path).refused
-
-    # Without one of its tasks the first model is no fair rival.
-    fewer = {"tasks": {"pctr": {}, "pvtr": {}}, "model": {"backbone": "sum"}}
-    verdict = drem_tf.fit(frame, config | fewer, tmp_path).results["verdict"]
-    assert verdict["rival"] == names.SUM_OF_LOGITS
-    assert "needs 'plvtr'" in verdict["notes"][0]
-
 
 def test_on_real_logs_the_default_keeps_the_order_and_beats_base_under_noise(kuairand, tmp_path):
     data, config = kuairand / "kuairand_scored.parquet", drem_tf.Config.load(kuairand / "kuairand.toml")

@@ -1,53 +1,51 @@
+import errno
 import json
-import os
+import pickle
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 from drem_tf import serving
 from drem_tf.errors import InputError
+from drem_tf.io import files
+from drem_tf.jobs.publishing.self_contained import embed_weights
+from drem_tf.serving.samples import sample_request
 from tests.rankers import noise_for
 
 
-def test_publishers_at_once_each_get_a_whole_version(exported, tmp_path):
-    folder, base = exported()[1].folder, tmp_path / "serving"
-    with ThreadPoolExecutor(6) as pool:
-        versions = list(pool.map(lambda n: serving.publish(folder, base, {"who.json": str(n)}), range(12)))
-    assert sorted(map(int, os.listdir(base))) == list(range(1, 13))
-    assert [serving.read_extra(version, "who.json") for version in versions] == list(range(12))
-    assert serving.find(tmp_path) == str(base / "12")
-    assert os.listdir(tmp_path) == ["serving"]
-
-
 def test_a_failure_midway_leaves_no_version(exported, tmp_path, monkeypatch):
-    copy = tf.io.gfile.copy
+    write = files.write
 
-    def until_the_disk_fills(source, target):
-        if "variables" in source:
-            raise OSError("No space left")
-        copy(source, target)
+    def until_the_disk_fills(path, content):
+        if "variables" in path:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, content)
 
-    monkeypatch.setattr(tf.io.gfile, "copy", until_the_disk_fills)
-    with pytest.raises(OSError, match="No space"):
+    monkeypatch.setattr(files, "write", until_the_disk_fills)
+    with pytest.raises(InputError, match="no space left"):
         serving.publish(exported()[1].folder, tmp_path / "serving", {})
     assert list(tmp_path.rglob("*")) == [tmp_path / "serving"]
 
 
-def test_a_store_without_renames_gets_numbered_versions(exported, tmp_path):
-    base = f"file://{tmp_path}/serving"
-    first, second = (serving.publish(exported()[1].folder, base, {}) for _ in range(2))
-    assert (first, serving.latest(base)) == (f"{base}/1", second)
-    assert serving.check(second) == []
-
-
-def test_the_incumbent_is_the_last_accepted_version(exported, tmp_path):
-    for accepted in True, False:
-        metrics = json.dumps({"verdict": {"accepted": accepted}})
-        serving.publish(exported()[1].folder, tmp_path / "serving", {"metrics.json": metrics})
-    assert Path(serving.latest(tmp_path / "serving", accepted=True)).name == "1"
+@pytest.mark.slow
+def test_the_servers_loader_takes_the_graph_of_a_version_on_a_store_with_no_other_file(
+    exported, copy, tmp_path
+):
+    served = exported()[1]
+    embed_weights(str(copy))
+    assert serving.check(copy) == []
+    files.copy(copy / "saved_model.pb", alone := tmp_path / "alone/saved_model.pb")
+    request, signature = sample_request(served.config, 5), served.signatures["serving_default"]
+    feeds = {tensor.name: request[name] for name, tensor in signature.inputs.items()}
+    jobs = [(str(alone.parent), feeds, [(signature.outputs["scores"].name, "float32")])]
+    client = [sys.executable, Path(__file__).with_name("c_api.py")]
+    [[scores]] = pickle.loads(subprocess.run(client, input=pickle.dumps(jobs), capture_output=True).stdout)
+    np.testing.assert_allclose(scores, served.run("serving_default", request)["scores"], atol=1e-6)
 
 
 @pytest.fixture

@@ -1,9 +1,14 @@
 """Running the pipeline, and reading what it did from its metadata store."""
 
+import contextlib
+import logging
 from pathlib import Path
+from unittest import mock
 
 import ml_metadata
 from tfx import v1 as tfx
+
+from tests.jobs.folders import contents, in_use  # noqa: F401
 
 DATA_STEPS = {"ExampleGen", "StatisticsGen", "SchemaGen", "ExampleValidator", "NoiseGen", "Transform"}
 MODEL_STEPS = {"Trainer", "Evaluator", "Pusher"}
@@ -29,9 +34,18 @@ def artifact(out, component, output):
     return min(Path(out, "pipeline", component, output).iterdir(), key=lambda path: int(path.name))
 
 
-def served(out):
-    """Every file in the serving folder, with its content."""
-    return {path: path.read_bytes() for path in Path(out, "serving").rglob("*") if path.is_file()}
+@contextlib.contextmanager
+def progress():
+    """The lines that are logged meanwhile."""
+    lines = []
+    with mock.patch.object(
+        logging.Logger,
+        "info",
+        lambda self, text, *values, **_: lines.append(
+            text % values if values and self.name != "absl" else str(text)
+        ),
+    ):
+        yield lines
 
 
 def versions(out):

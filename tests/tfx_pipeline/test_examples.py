@@ -49,9 +49,19 @@ def test_a_number_that_was_stored_as_a_category_is_still_a_number():
     np.testing.assert_equal(np.sort(examples.decode(records, config).numbers("类别")), [3, np.nan])
 
 
+def test_columns_that_the_config_lacks_are_read_on_request_if_they_are_there():
+    records = examples.encode(requests_of([("a", 0.5, "x")]))
+    narrow = CONFIG.replace(features={"categorical": []})
+    assert "类别" not in examples.decode(records, narrow).table.column_names
+    assert examples.decode(records, narrow, also=["类别", "absent"]).text("类别").to_pylist() == ["x"]
+
+
 def test_chunks_are_bounded_and_can_be_read_again(tmp_path, monkeypatch):
     monkeypatch.setattr(examples, "_PARSED_BYTES", 1000)
     monkeypatch.setattr("drem_tf.data.grouping.SHARD_ROWS", 499)
-    examples.write(requests_of([(str(n // 2), 0.5, "x") for n in range(1200)]), str(tmp_path), "train", 0)
+    (source := tmp_path / "logs.csv").touch(0o600)
+    requests = requests_of([(str(n // 2), 0.5, "x") for n in range(1200)])
+    examples.write(requests, str(tmp_path), "train", 0, str(source))
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("Split-train/*")] == [0o600]
     chunks = examples.Chunks(examples.files_in(str(tmp_path / "Split-train")), CONFIG)
     assert [len(chunk) for chunk in chunks] == [len(chunk) for chunk in chunks] == [250, 250, 100]

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 TOML = """
 data = { request = "request_id", shown = "shown", position = "position" }
 tasks = { pctr = { label = "click" }, pvtr = { label = "view" } }
+model = { method = "drem_plus" }
 training = { epochs = 4, patience = 4 }
 """
 
@@ -33,13 +34,12 @@ def test_no_finished_step_is_redone_and_no_partial_model_is_served(tmp_path):
         command = [sys.executable, "-m", "tests.tfx_pipeline.doomed", *map(str, arguments)]
         ended = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
         assert ended.returncode == -signal.SIGKILL, ended.stderr
-        assert not runs.served(out)
+        assert not runs.in_use(out)
         return ended.stderr
 
     killed_after("tfx_pipeline.examples:write", 2)
     killed_after("drem_tf.training.checkpoint:save", 2)
-    # The export writes extra files twice; the third time is the Pusher, halfway through its copy.
-    progress = killed_after("drem_tf.serving.versions:write_extras", 3)
+    progress = killed_after("drem_tf.serving.versions:_assemble", 1)
     assert "Resuming after epoch 2" in progress
     assert "Epoch 2" not in progress
     assert runs.executed(out) == [set(), DATA_STEPS, {"Trainer", "Evaluator"}]

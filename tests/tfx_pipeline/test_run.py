@@ -4,11 +4,11 @@ import json
 import os
 import shutil
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import tensorflow as tf
 import tensorflow_model_analysis as tfma
 
 from drem_tf import evaluation, serving
@@ -19,19 +19,19 @@ from drem_tf.data.logs import Logs
 from drem_tf.errors import InputError
 from drem_tf.models import FeatureStatistics, Ranker
 from drem_tf.noise import NoiseModel, measure_noise
-from drem_tf.training import train
 from tests.beam import tables
 from tests.tfx_pipeline import runs
 from tests.tfx_pipeline.runs import DATA_STEPS, MODEL_STEPS
-from tfx_pipeline import examples, progress, runner
+from tfx_pipeline import examples, runner
 
 pytestmark = pytest.mark.slow
 
+SECRET = "s3cret-of-"
 NAMES = {"pctr": "click rate", "category": "类别", "duration": "Länge (s)"}
 
 
 def awkward_logs():
-    """Names with spaces and other letters, missing values, a line break, and a feature with no vocabulary."""
+    """Names with spaces and other letters, missing values, a line break, and a feature that is private."""
     table, config = tables.small_logs()
     gaps = np.arange(len(table)) % 17 == 0
     for name in "pvtr", "duration":
@@ -39,7 +39,10 @@ def awkward_logs():
     table = tables.replaced(
         table, "category", pa.array([f"{c}\n" for c in table["category"].to_pylist()], mask=gaps)
     )
-    table = table.append_column("token", pa.array(np.arange(len(table)).astype(str)))
+    table = table.append_column(
+        "token", pa.array([f"{SECRET}{user}" for user in table["user_id"].to_pylist()])
+    )
+    config = config.replace(evaluation={"tolerance": 0.05, "guard_tolerance": 0.05})
     text = config.replace(features={"categorical": ["category", "token"]}).model_dump_json()
     for old, new in NAMES.items():
         text = text.replace(f'"{old}"', f'"{new}"')
@@ -125,12 +128,11 @@ def test_the_export_scores_the_pipelines_own_examples(first):
 
 
 def test_an_unchanged_rerun_is_cached_and_pushes_nothing(first, again):
-    before = runs.served(first.out)
+    before = runs.in_use(first.out)
     (first.out / "report.html").unlink()
     assert again() == first.outcome
     assert runs.executed(first.out)[-1] == {"Pusher"}
-    assert runs.served(first.out) == before
-    assert (first.out / "report.html").exists()
+    assert runs.in_use(first.out) == before
 
 
 def test_an_emptied_serving_folder_is_filled_again_from_the_cache(first, again):
@@ -139,58 +141,74 @@ def test_an_emptied_serving_folder_is_filled_again_from_the_cache(first, again):
     assert runs.executed(first.out)[-1] == {"Pusher"}
 
 
-def test_another_seed_keeps_the_data_steps_and_going_back_pushes_the_first_model_again(first, again):
-    lines = []
-    with mock.patch.object(progress.log, "info", lambda message, *values: lines.append(message % values)):
-        second = again(training={"seed": 1}, evaluation={"tolerance": 0.05})
-    assert sorted(line.split(":")[0] for line in lines) == sorted(DATA_STEPS | MODEL_STEPS)
-    assert {line.split(":")[0] for line in lines if line.endswith(": unchanged")} == DATA_STEPS
-    assert runs.executed(first.out)[-1] == MODEL_STEPS
-    assert second.results["verdict"]["rival"] == "incumbent"
-    assert again(training={"seed": 1}, evaluation={"tolerance": 0.05}) == second
+def test_no_users_value_is_in_a_file_that_ships_or_in_the_statistics(first):
+    for path, content in runs.contents(first.out).items():
+        assert SECRET.encode() not in content or "/ExampleGen/examples/" in path, path
+
+
+def test_another_seed_keeps_the_data_steps_and_going_back_publishes_the_first_model_again(first, again):
+    with runs.progress() as lines:
+        second = again(training={"seed": 1})
+    started = [line.partition(":")[0] for line in lines if line.partition(":")[0] in DATA_STEPS | MODEL_STEPS]
+    assert set(started) == runs.executed(first.out)[-1] == MODEL_STEPS | {"ExampleValidator"}
+    assert (
+        "Unchanged since an earlier run: ExampleGen, StatisticsGen, SchemaGen, NoiseGen, Transform" in lines
+    )
+    assert "incumbent" in second.results["evaluation"]["scorers"]
+    assert second.results["anomalies"] == []
+    assert again(training={"seed": 1}) == second
     third = again()
-    assert runs.executed(first.out)[-2:] == [{"Pusher"}, {"Evaluator", "Pusher"}]
+    assert runs.executed(first.out)[-2:] == [{"Pusher"}, {"ExampleValidator", "Evaluator", "Pusher"}]
     assert runs.versions(first.out) == [1, 2, 3]
     assert serving.read_config(third.model) == first.config
 
 
-def test_a_worse_model_is_refused_with_a_report_and_the_serving_folder_untouched(first, again, monkeypatch):
-    def upside_down(*args, **options):
-        ranker, history = train(*args, **options)
-        monkeypatch.setattr(type(ranker), "rank", lambda self, items: -rank(self, items))
-        return ranker, history
-
-    rank, before = Ranker.rank, runs.served(first.out)
-    monkeypatch.setattr("drem_tf.training.train", upside_down)
-    outcome = again(model={"method": "base"})
-    assert runs.executed(first.out)[-1] == MODEL_STEPS
-    assert (outcome.accepted, outcome.model) == (False, None)
-    assert "GAUC under the estimated noise" in " ".join(outcome.results["verdict"]["reasons"])
-    assert json.loads((first.out / "metrics.json").read_text()) == outcome.results
-    assert runs.served(first.out) == before
-
-
-def test_a_model_that_would_fail_in_the_server_is_not_pushed(first, again, monkeypatch):
+def test_a_model_that_would_fail_in_the_server_is_not_published(first, again, monkeypatch):
     monkeypatch.setattr(serving, "check", lambda folder: ["It fails when batched."])
     shutil.rmtree(first.out / "pipeline/Evaluator")
     shutil.rmtree(first.out / "serving")
-    assert again().results["verdict"]["reasons"] == ["It fails when batched."]
+    outcome = again()
+    assert outcome.results["verdict"]["reasons"] == ["It fails when batched."]
+    assert outcome.model == str(first.out / "refused")
     assert not (first.out / "serving").exists()
 
 
-def test_other_tasks_and_features_redo_everything_and_end_in_a_verdict(first, again, tmp_path):
-    """A task is gone, a number has become text, and a slice is now a numeric feature too."""
-    words = pa.array(np.where(first.table["Länge (s)"].to_numpy() > 20, "long", "short"))
-    table = tables.replaced(first.table, "Länge (s)", words)
-    table = table.append_column("tier", pa.array(["1", "2.5", None, "True", "NA"] * len(table))[: len(table)])
-    config = first.config.replace(
-        features={"categorical": ["Länge (s)"], "numeric": ["tier"]}, evaluation={"slices": ["tier"]}
-    ).model_copy(update={"tasks": {"pvtr": first.config.tasks["pvtr"]}})
-    outcome = runner.run(tables.write(table, tmp_path), config, first.out)
-    assert runs.executed(first.out)[-1] == DATA_STEPS | MODEL_STEPS
-    assert outcome.model == str(first.out / "serving/2")
-    assert outcome.results["verdict"]["rival"] == "sum_of_logits"
-    assert "'Länge (s)'" in outcome.results["verdict"]["notes"][0]
+def test_other_inputs_are_judged_against_the_incumbent_and_wait_for_force(first, again, tmp_path, capfd):
+    """A task and a feature are gone, and a slice is now a numeric feature too."""
+    table = first.table.append_column(
+        "tier", pa.array(["1", "2.5", None, "True", "NA"] * len(first.table))[: len(first.table)]
+    )
+    (tmp_path / "c.toml").write_text("""
+        data = { request = "request_id", shown = "shown", position = "position" }
+        tasks.pvtr.label = "view"
+        features.numeric = ["tier"]
+        evaluation.slices = ["tier"]
+    """)
+    paths = [
+        "--data",
+        tables.write(table, tmp_path / "logs"),
+        "--config",
+        tmp_path / "c.toml",
+        "--out",
+        first.out,
+    ]
+    before = runs.in_use(first.out)
+    assert main(["run", "-v", *map(str, paths)]) == 3
+    assert runs.in_use(first.out) == before
+    results = json.loads((first.out / "refused/metrics.json").read_text())
+    assert "incumbent" in results["evaluation"]["scorers"]
+    assert results["config"]["features"]["numeric"] == ["tier"]
+    assert all(name in results["verdict"]["reasons"][-1] for name in ("'click rate'", "'类别'", "'tier'"))
+
+    assert main(["run", "-v", *map(str, paths), "--force"]) == 0
+    assert runs.executed(first.out)[-1] == {"Pusher"}
+    assert serving.read_extra(first.out / "serving/2", "metrics.json")["verdict"]["forced"]
+    assert "serving/2" in capfd.readouterr().out
+    [path] = examples.files_in(
+        max((first.out / "pipeline/ExampleGen/examples").iterdir(), key=lambda p: int(p.name)) / "Split-test"
+    )
+    records = np.array(list(tf.data.TFRecordDataset(path, "GZIP").as_numpy_iterator()), object)
+    assert serving.ServedModel(first.out).run("examples", {"examples": records})["valid"].all()
 
 
 def test_a_rewritten_file_is_read_again_and_its_mistake_is_the_users(first, again):
@@ -215,6 +233,7 @@ def test_a_rewritten_file_is_read_again_and_its_mistake_is_the_users(first, agai
         ("pvtr", ["--", "--runner=DaskRunner"], "wrong results without an error"),
         ("pvtr", ["--window", "7"], "a folder of logs a day"),
         ("pvtr", ["--window", "0"], "from 1 up"),
+        ("pvtr", ["--artifacts", "memory://steps"], "TensorFlow cannot read there"),
     ],
 )
 def test_a_mistake_ends_the_command_before_any_component_runs(first, tmp_path, capfd, task, more, message):

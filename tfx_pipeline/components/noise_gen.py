@@ -1,13 +1,11 @@
 """NoiseGen: the noise job on the training split, merged in daily runs with the earlier days' statistics."""
 
-import datetime
 import functools
 import logging
 import os
 from collections.abc import Iterator
 
 import apache_beam as beam
-import tensorflow as tf
 from tfx.v1.dsl.components import BeamComponentParameter, InputArtifact, OutputArtifact, Parameter, component
 from tfx.v1.types import standard_artifacts as standard
 
@@ -17,13 +15,15 @@ from drem_tf.config import Config
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation.upstream import stopped_working
 from drem_tf.noise import NoiseModel, NoiseStatistics, estimate
-from drem_tf.noise.statistics import layout
-from tfx_pipeline import artifacts, lineage
+from tfx_pipeline import artifacts, lineage, progress
 from tfx_pipeline import examples as coding
+from tfx_pipeline import window as windows
+from tfx_pipeline.components import example_gen
 
 NOISE = "noise.json"
 DAYS = "days.json"
 FAULTS = "faults.json"
+STATISTICS = "statistics.zip"
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +35,19 @@ def NoiseGen(
     noise: OutputArtifact[standard.HyperParameters],
     config: Parameter[str],
     window: Parameter[int],
+    out: Parameter[str],
+    history: Parameter[str],
     incumbent: Parameter[str],
     beam_pipeline: BeamComponentParameter[beam.Pipeline] = None,
 ) -> None:
     """The noise model sets the loss, so it reaches the stock Trainer as its hyperparameters.
 
     `statistics` holds this table's own, and says where those of the window's other days are. Its type is a
-    standard one because a step of a compiled spec cannot load any other.
+    standard one because a step of a compiled spec cannot load any other. `history` is there for the cache.
     """
+    progress.announce("NoiseGen")
     settings, paths = Config.from_json(config), coding.split_files(examples, "train")
-    # With the span in its name, a file is never taken for another day's once its folder's number is reused.
-    path = os.path.join(statistics.uri, f"statistics-{examples.span}.zip")
+    path = os.path.join(statistics.uri, STATISTICS)
     with beam_pipeline as pipeline:
         (
             pipeline
@@ -56,14 +58,14 @@ def NoiseGen(
     own = read_statistics(path)
     model, days, faults = estimate(own, settings), {}, []
     if window:
-        today, rival = datetime.date.fromordinal(examples.span), lineage.locate(incumbent)
+        today, rival = artifacts.read_json(examples.uri, example_gen.SOURCE)["day"], lineage.locate(incumbent)
         if rival:  # The gate sees only the merged noise, in which one bad day can hide.
             faults = stopped_working(model, NoiseModel.from_dict(serving.read_extra(rival, NOISE)), settings)
-        if days := earlier_days(rival, today, window, settings):
+        if days := windows.earlier_days(today, window, out, settings, rival):
             log.info("Merging the noise statistics of %s", ", ".join(days))
             merged = functools.reduce(NoiseStatistics.merge, map(read_statistics, days.values()), own)
             model = estimate(merged, settings)
-        days[today.isoformat()] = path
+        days[today] = windows.path_for(today, out, settings)
     artifacts.write_json(statistics.uri, DAYS, days)
     artifacts.write_json(statistics.uri, FAULTS, faults)
     artifacts.write_json(noise.uri, NOISE, model.to_dict())
@@ -73,14 +75,3 @@ def _read(file: tuple[int, str], config: Config) -> Iterator[tuple[int, Requests
     number, path = file
     for requests in coding.Chunks([path], config):
         yield number, requests
-
-
-def earlier_days(incumbent: str | None, today: datetime.date, window: int, config: Config) -> dict[str, str]:
-    """Days are handed down from model to model, so one whose model was refused never enters a window."""
-    if not incumbent or layout(serving.read_config(incumbent)) != layout(config):
-        return {}
-    return {
-        day: path
-        for day, path in lineage.Lineage.of(incumbent).days.items()
-        if 0 < (today - datetime.date.fromisoformat(day)).days < window and tf.io.gfile.exists(path)
-    }

@@ -1,47 +1,73 @@
-"""Pusher: publishes a blessed model as the next version, and writes the report either way.
+"""Pusher: hands the judged model to `publishing`, which `drem fit` also ends with.
 
 The stock Pusher copies in place and names versions by the second, so a killed run could leave half a model
 and two quick ones could lose a version.
 """
 
-import json
 import os
 
 from tfx.v1.dsl.components import InputArtifact, OutputArtifact, Parameter, component
 from tfx.v1.types import standard_artifacts as standard
 
-from drem_tf import serving
-from drem_tf.jobs.outcome import write_results
-from tfx_pipeline import artifacts, lineage
-from tfx_pipeline.components import evaluator, noise_gen, trainer
+from drem_tf.config import Config
+from drem_tf.io import files
+from drem_tf.jobs import publishing
+from drem_tf.jobs.publishing import incumbents
+from drem_tf.serving import versions
+from tfx_pipeline import artifacts, lineage, progress, window
+from tfx_pipeline.components import evaluator, example_gen, example_validator, noise_gen, trainer
+
+DESTINATION = "pushed_destination"
 
 
 @component
 def Pusher(
+    examples: InputArtifact[standard.Examples],
+    anomalies: InputArtifact[standard.ExampleAnomalies],
+    statistics: InputArtifact[standard.ExampleStatistics],
     model: InputArtifact[standard.Model],
     blessing: InputArtifact[standard.ModelBlessing],
     evaluation: InputArtifact[standard.ModelEvaluation],
-    statistics: InputArtifact[standard.ExampleStatistics],
     pushed_model: OutputArtifact[standard.PushedModel],
     out: Parameter[str],
     recipe: Parameter[str],
     incumbent: Parameter[str],
+    simulated: Parameter[int],
+    force: Parameter[int],
     attempt: Parameter[str],
 ) -> None:
-    """`attempt` differs from run to run. The cache cannot know what the serving folder holds now."""
-    results, base = evaluator.read_results(evaluation.uri), os.path.join(out, "serving")
-    blessed = blessing.get_int_custom_property("blessed")
-    pushed_model.set_int_custom_property("pushed", blessed)
-    if blessed:
-        version = serving.latest(base)
-        if not recipe or lineage.Lineage.of(version).recipe != recipe:
-            made = lineage.Lineage(
-                recipe,
-                os.path.basename(lineage.locate(incumbent) or ""),
-                os.path.join(model.uri, trainer.RANKER),
-                artifacts.read_json(statistics.uri, noise_gen.DAYS),
-            )
-            extra = {"metrics.json": json.dumps(results, indent=1), lineage.FILE: made.to_json()}
-            version = serving.publish(os.path.join(model.uri, trainer.SAVED_MODEL), base, extra)
-        pushed_model.set_string_custom_property("pushed_destination", version)
-    write_results(out, results)
+    """`attempt` differs from run to run, because the cache cannot know what the serving folder holds now."""
+    progress.announce("Pusher")
+    source = artifacts.read_json(examples.uri, example_gen.SOURCE)
+    findings = artifacts.read_json(anomalies.uri, example_validator.FINDINGS)
+    reasons, notes = ([f["description"] for f in findings if f["refuses"] is kind] for kind in (True, False))
+    judged = evaluator.read_results(evaluation.uri)
+    days = artifacts.read_json(statistics.uri, noise_gen.DAYS)
+    made = publishing.Lineage(
+        # If the first step saw the incumbent that is there now, so did the Evaluator.
+        incumbent=source["incumbent"] if lineage.is_open(incumbent) else os.path.basename(incumbent),
+        simulated=bool(simulated),
+        day=source["day"],
+        period=artifacts.read_json(examples.uri, example_gen.PERIOD),
+        recipe=recipe,
+        days=days,
+        ranker=os.path.join(model.uri, publishing.RANKER),
+    )
+    candidate = publishing.Candidate(
+        os.path.join(model.uri, trainer.SAVED_MODEL),
+        made.ranker,
+        publishing.amended(judged, reasons, notes) | {"anomalies": findings},
+        made,
+        {example_validator.STATISTICS: files.read(os.path.join(anomalies.uri, example_validator.STATISTICS))},
+    )
+    folder = publishing.publish(out, candidate, force=bool(force), fixed_inputs=True)
+    published = bool(versions.verdict(folder))
+    pushed_model.set_int_custom_property("pushed", int(published))
+    pushed_model.set_string_custom_property(DESTINATION, folder)
+
+    # A day that came late replaces no model, but its noise still belongs in the windows of the days to come.
+    late = made.day < publishing.Lineage.of(incumbents.find(out, bool(simulated))).day
+    sound = not reasons and judged["verdict"].get("sound_logs", blessing.get_int_custom_property("blessed"))
+    if days and sound and (published or late):
+        kept = window.path_for(made.day, out, Config.parse(judged["config"]))
+        files.copy(os.path.join(statistics.uri, noise_gen.STATISTICS), kept)

@@ -4,24 +4,26 @@ import hashlib
 import logging
 import os
 
-import tensorflow as tf
 from tfx import v1 as tfx
 
 from drem_tf import serving, training
 from drem_tf.config import Config
+from drem_tf.io import files
+from drem_tf.jobs.publishing import RANKER, Lineage
 from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
-from tfx_pipeline import artifacts, examples, lineage
+from drem_tf.serving import versions
+from tfx_pipeline import artifacts, examples, lineage, progress
 from tfx_pipeline.components.transform import read_statistics
 
 SAVED_MODEL = "Format-Serving"
-RANKER = "ranker.keras"
 HISTORY = "history.json"
 
 log = logging.getLogger(__name__)
 
 
 def run_fn(args: tfx.components.FnArgs) -> None:
+    progress.announce("Trainer")
     config = Config.from_json(args.custom_config["config"])
     noise = NoiseModel.from_dict(args.hyperparameters)
     train, validation = (
@@ -29,7 +31,8 @@ def run_fn(args: tfx.components.FnArgs) -> None:
     )
     # The execution's own folders are new at every attempt, so checkpoints go by what is being trained.
     inputs = repr((args.custom_config, args.hyperparameters, train)).encode()
-    checkpoints = os.path.join(args.custom_config["checkpoints"], hashlib.sha256(inputs).hexdigest()[:16])
+    folder = args.custom_config["checkpoints"]
+    checkpoints = os.path.join(folder, hashlib.sha256(inputs).hexdigest()[:16]) if folder else None
 
     ranker, history = training.train(
         config,
@@ -43,17 +46,20 @@ def run_fn(args: tfx.components.FnArgs) -> None:
 
     serving.export(ranker, args.serving_model_dir, noise)
     model = os.path.dirname(args.serving_model_dir)
-    ranker.save(os.path.join(model, RANKER))
+    with files.replacing_path(os.path.join(model, RANKER)) as path:
+        ranker.save(path)
     artifacts.write_json(model, HISTORY, history)
-    if tf.io.gfile.exists(checkpoints):
-        tf.io.gfile.rmtree(checkpoints)
+    if checkpoints:
+        files.remove(checkpoints)
 
 
 def _warm_start(incumbent: str | None) -> Ranker | None:
     if incumbent is None:
         return None
-    path = lineage.Lineage.of(incumbent).ranker
-    if path and tf.io.gfile.exists(path):
-        return Ranker.load(path)
+    # Release 0.1.1 kept the Keras model among the pipeline's artifacts alone.
+    for path in versions.extra_path(incumbent, RANKER), Lineage.of(incumbent).ranker:
+        if path and files.exists(path):
+            with files.local(path) as local:
+                return Ranker.load(local)
     log.warning("The Keras model of %s is gone: starting afresh", incumbent)
     return None

@@ -1,0 +1,125 @@
+"""The commands and their options, with the text of --help."""
+
+import argparse
+from collections.abc import Callable
+
+from drem_tf.catalog import BACKBONES, METHODS
+from drem_tf.version import VERSION
+
+DEFAULT_IMAGE = f"drem_tf:{VERSION}"
+
+_DATA = "a Parquet, CSV or JSON Lines file with a row per candidate, or a folder or glob of such files"
+_CONFIG = "the TOML file that says what the columns mean; `drem init` drafts one"
+_BEAM = "Arguments after -- go to Apache Beam."
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="drem",
+        description="Fuse a recommender's noisy predictions into one score that the noise does not shake.",
+        epilog="Exit status: 0 done, 2 a file or setting is wrong, 3 the gate refused the model.",
+    )
+    root.add_argument("--version", action="version", version=f"drem_tf {VERSION}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, epilog: str | None = None) -> Callable:
+        sub = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog)
+        sub.add_argument(
+            "-v", "--verbose", action="store_true", help="show the logs of TensorFlow, Beam and TFX"
+        )
+        sub.set_defaults(takes_beam_args=epilog == _BEAM)
+        return sub.add_argument
+
+    def training_job(add: Callable) -> None:
+        add("--data", help=f"{_DATA} (default: simulated logs)")
+        add("--config", help=_CONFIG)
+        add("--out", required=True, metavar="DIR", help="the folder for the results")
+
+    def model_choice(add: Callable) -> None:
+        add(
+            "--method",
+            metavar="NAME",
+            help=f"one of: {', '.join(METHODS)} (default: the config's, or drem_plus)",
+        )
+        add(
+            "--backbone",
+            metavar="NAME",
+            help=f"one of: {', '.join(BACKBONES)} (default: the config's, or mlp)",
+        )
+        add("--seed", type=int, metavar="N", help="the training seed")
+
+    def force(add: Callable) -> None:
+        add("--force", action="store_true", help="publish the model even if it is refused, and record that")
+
+    add = command("init", "print a config drafted from a table's columns")
+    add("--data", required=True, help=_DATA)
+
+    add = command("run", "run the TFX pipeline, and publish the model if it passes the gate", _BEAM)
+    training_job(add)
+    model_choice(add)
+    force(add)
+    add(
+        "--window",
+        type=int,
+        metavar="DAYS",
+        help="a daily run: train on the newest dated folder in --data, starting from the model in service, "
+        "and measure the noise over this many days",
+    )
+    add("--compile", metavar="FILE", help="run nothing; write a Vertex AI / Kubeflow spec, .json or .yaml")
+    add(
+        "--image",
+        help=f"the image of Beam's workers and of a spec's steps (a spec's default: {DEFAULT_IMAGE})",
+    )
+    add("--artifacts", metavar="DIR", help="the folder for the steps' outputs (default: pipeline/ in --out)")
+
+    add = command("fit", "do the same job in one process, without TFX or Beam")
+    training_job(add)
+    model_choice(add)
+    force(add)
+
+    add = command("noise", "measure how noisy each prediction is", _BEAM)
+    add("--data", required=True, help=_DATA)
+    add("--config", required=True, help=_CONFIG)
+    add(
+        "--out",
+        required=True,
+        metavar="FILE.json",
+        help="the noise file; its report goes beside it as FILE.html",
+    )
+    add("--earlier", metavar="FILE.json", help="an earlier noise file, to show what has drifted")
+
+    add = command("score", "write the table again with `score` and `rank` columns", _BEAM)
+    add("--model", required=True, metavar="DIR", help="the folder of a run or a fit, or a SavedModel's")
+    add("--data", required=True, help=_DATA)
+    add("--out", required=True, metavar="FILE", help="a .parquet, .csv or .jsonl file; on Beam, a folder")
+    add("--explain", action="store_true", help="add each task's share of the score, and the remainder")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', where a text file leaves it open")
+
+    add = command("compare", "train several methods with the same splits and budget, and compare them")
+    training_job(add)
+    model_choice(add)
+    add(
+        "--methods",
+        nargs="+",
+        default=["base", "drem_s", "drem_f", "drem", "drem_plus", "sum_tuned"],
+        metavar="NAME",
+        help="methods, backbones, pairs such as emer:drem, or lightgbm; leads are over the first "
+        "(default: %(default)s)",
+    )
+    add("--seeds", type=int, default=3, metavar="N", help="models per contender (default: %(default)s)")
+    add("--budget", type=int, default=3, metavar="N", help="settings that each tries (default: %(default)s)")
+    add(
+        "--strengths",
+        nargs="+",
+        type=float,
+        default=[0.5, 1, 2],
+        metavar="SD",
+        help="standard deviations of the noise added at test time (default: %(default)s)",
+    )
+
+    add = command("data", "turn a public data set into a scored table and its config")
+    add("name", choices=["kuairand"], help="KuaiRand-Pure, from Zenodo record 10439422")
+    add("folder", metavar="DIR", help="the folder that holds the data set's files")
+    add("--out", default="kuairand", metavar="DIR", help="the folder to write to (default: %(default)s)")
+    add("--seed", type=int, default=0, metavar="N", help="the upstream model's seed")
+    return root

@@ -1,0 +1,69 @@
+"""Why a model may not follow the one in service, however well it did in the gate."""
+
+import os
+
+from drem_tf.config import Config
+from drem_tf.jobs.publishing import incumbents
+from drem_tf.jobs.publishing.candidate import Candidate, Lineage
+from drem_tf.serving import versions
+
+
+def objections(
+    candidate: Candidate, incumbent: str | None, fixed_inputs: bool
+) -> tuple[list[str], list[str]]:
+    """Reasons to refuse the candidate, and notes that only call for a look, a sentence each.
+
+    Args:
+        candidate: The new model.
+        incumbent: The folder of the incumbent as it is now.
+        fixed_inputs: Whether a change of the model's inputs is a reason, and not only a note.
+    """
+    reasons: list[str] = []
+    notes: list[str] = []
+    if incumbents.identity(incumbent) != candidate.lineage.incumbent:
+        reasons.append(
+            "The model in service changed while this one was being made, so this one was not judged against "
+            "it. Run the command again."
+        )
+    if not incumbent:
+        return reasons, notes
+    config, theirs = Config.parse(candidate.results["config"]), versions.read_config(incumbent)
+    if older := _older(candidate.lineage, Lineage.of(incumbent), config.data.time == theirs.data.time):
+        reasons.append(f"{older}, and an older day replaces no newer model.")
+    if changes := changed_inputs(theirs, config):
+        (reasons if fixed_inputs else notes).append(
+            f"The model's inputs differ from those of version {os.path.basename(incumbent)}, so requests "
+            f"written for that version will fail or be misread: {'; '.join(changes)}."
+            + " Prepare the callers, then publish it with --force."
+            * fixed_inputs
+        )
+    return reasons, notes
+
+
+def changed_inputs(old: Config, new: Config) -> list[str]:
+    """A phrase for each way in which a request for a model of `old` does not suit a model of `new`."""
+    before, after = _inputs(old), _inputs(new)
+    changes = [f"{name!r} is gone" for name in before if name not in after]
+    changes += [f"{name!r} is new" for name in after if name not in before]
+    changes += [
+        f"{n!r} was {before[n]} and is now {kind}" for n, kind in after.items() if before.get(n, kind) != kind
+    ]
+    if old.tasks.keys() == new.tasks.keys() and list(old.tasks) != list(new.tasks):
+        changes.append(
+            f"the order of the tasks, which weights and shares follow, is now {', '.join(new.tasks)}"
+        )
+    return changes
+
+
+def _inputs(config: Config) -> dict[str, str]:
+    kinds = {name: f"a task of kind {task.kind}" for name, task in config.tasks.items()}
+    kinds |= dict.fromkeys(config.features.categorical, "a category")
+    return kinds | dict.fromkeys(config.features.numeric, "a number")
+
+
+def _older(ours: Lineage, theirs: Lineage, same_clock: bool) -> str:
+    if ours.day and theirs.day:
+        older = ours.day < theirs.day
+        return f"These logs are of {ours.day}, the model in service learnt from those of {theirs.day}" * older
+    older = bool(same_clock and ours.period and theirs.period and ours.period[1] < theirs.period[0])
+    return "By data.time, these logs come before those that the model in service learnt from" * older

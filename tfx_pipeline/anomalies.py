@@ -1,0 +1,156 @@
+"""How a day's data differs from the incumbent's, from TFDV's statistics of the two samples."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow_data_validation as tfdv
+from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2, statistics_pb2
+
+from drem_tf.config import Config
+
+Statistics = statistics_pb2.DatasetFeatureStatisticsList
+Column = statistics_pb2.FeatureNameStatistics
+
+# How far the share of rows that lack a value may rise before that is noted, and before it refuses the model.
+MISSING_NOTED, MISSING_REFUSED = 0.1, 0.5
+# TFDV's thresholds. The first is the Jensen-Shannon divergence of a normal shifted by half its deviation.
+_DIVERGENCE, _LARGEST_CHANGE = 0.04, 0.2
+# A histogram's buckets move with the extremes, so a number has drifted only if its moments say so too.
+_SHIFT, _STRETCH = 0.4, 1.5
+# A rate of feedback has changed if it has doubled or halved, and by this many standard errors.
+_RATE_ERRORS = 5
+
+
+def watched(statistics: Statistics, config: Config) -> Statistics:
+    """The statistics of the model's inputs and of the labels."""
+    names = {*config.inputs, *(task.label for task in config.tasks.values())}
+    [dataset] = statistics.datasets
+    kept = Statistics()
+    kept.datasets.add(
+        num_examples=dataset.num_examples, features=[c for c in dataset.features if _name(c) in names]
+    )
+    return kept
+
+
+def validate(today: Statistics, schema: schema_pb2.Schema, earlier: Statistics) -> anomalies_pb2.Anomalies:
+    """TFDV's own check for drift, on the columns that both days have in the same type."""
+    compared = schema_pb2.Schema(string_domain=schema.string_domain)
+    pairs = _pairs(today, earlier)
+    for feature in schema.feature:
+        if feature.name in pairs:
+            compared.feature.append(feature)
+            comparator = compared.feature[-1].drift_comparator
+            if feature.type == schema_pb2.FLOAT:
+                comparator.jensen_shannon_divergence.threshold = _DIVERGENCE
+            else:
+                comparator.infinity_norm.threshold = _LARGEST_CHANGE
+    now, then = Statistics(), Statistics()
+    now.datasets.add(num_examples=today.datasets[0].num_examples, features=[a for a, _ in pairs.values()])
+    then.datasets.add(num_examples=earlier.datasets[0].num_examples, features=[b for _, b in pairs.values()])
+    return tfdv.validate_statistics(now, compared, previous_statistics=then)
+
+
+def describe(
+    found: anomalies_pb2.Anomalies, today: Statistics, earlier: Statistics, config: Config
+) -> list[dict[str, Any]]:
+    """The `anomalies` of metrics.json, each with its column, kind, description and whether it refuses."""
+    drifted = {
+        info.path.step[0]
+        for info in found.drift_skew_info
+        if any(measured.value > measured.threshold for measured in info.drift_measurements)
+    }
+    return [
+        {
+            "column": name,
+            "kind": kind,
+            "description": f"Compared with the logs of the model in service, the column {name!r} {change}.",
+            "refuses": refuses,
+        }
+        for name, (now, then) in _pairs(today, earlier).items()
+        for kind, change, refuses in _changes(now, then, name in drifted, config)
+    ]
+
+
+def _changes(now: Column, then: Column, drifted: bool, config: Config) -> Iterator[tuple[str, str, bool]]:
+    name, rise = _name(now), _missing(now) - _missing(then)
+    is_input = name in config.inputs
+    if rise > MISSING_NOTED:
+        # The incumbent is as blind on these logs as the new model, so the gate would see no loss.
+        refuses = is_input and rise > MISSING_REFUSED and not (name in config.tasks and _unused(name, config))
+        yield (
+            "missing",
+            f"is missing in {_missing(now):.0%} of the rows, up from {_missing(then):.0%}",
+            refuses,
+        )
+    elif not (_present(now) and _present(then)):
+        return
+    elif not is_input:
+        if change := _rate_change(now, then):
+            yield "rate", change, False
+    elif now.type != Column.FLOAT:
+        if drifted:
+            yield (
+                "drift",
+                f"has other values: the share of some has moved by over {_LARGEST_CHANGE:.0%}",
+                False,
+            )
+    elif drifted and (change := _moment_change(now.num_stats, then.num_stats)):
+        yield "drift", change, False
+
+
+def _unused(name: str, config: Config) -> bool:
+    return not config.tasks[name].weight and config.tasks[name].max_loss is None
+
+
+def _moment_change(now: statistics_pb2.NumericStatistics, then: statistics_pb2.NumericStatistics) -> str:
+    if now.min == now.max or then.min == then.max:
+        # A column that is constant on both days, such as the weekday, says nothing by changing.
+        return "has become constant" * (then.min < then.max) + "is no longer constant" * (now.min < now.max)
+    shift, stretch = (now.mean - then.mean) / then.std_dev, now.std_dev / then.std_dev
+    if abs(shift) > _SHIFT:
+        return f"has {'risen' if shift > 0 else 'fallen'} by {abs(shift):.1f} standard deviations"
+    return f"is spread {stretch:.1f} times as widely" * (not 1 / _STRETCH < stretch < _STRETCH)
+
+
+def _rate_change(now: Column, then: Column) -> str:
+    (hits, rows), (earlier_hits, earlier_rows) = (
+        (_present(c) - c.num_stats.num_zeros, _present(c)) for c in (now, then)
+    )
+    rate, earlier = hits / rows, earlier_hits / earlier_rows
+    error = math.sqrt((hits + earlier_hits) / (rows * earlier_rows))
+    changed = max(rate, earlier) > 2 * min(rate, earlier) and abs(rate - earlier) > _RATE_ERRORS * error
+    return f"has feedback in {rate:.2%} of its rows, where it had {earlier:.2%}" * changed
+
+
+def _pairs(today: Statistics, earlier: Statistics) -> dict[str, tuple[Column, Column]]:
+    then = {(_name(column), column.type): column for column in earlier.datasets[0].features}
+    return {
+        _name(c): (c, then[_name(c), c.type])
+        for c in today.datasets[0].features
+        if (_name(c), c.type) in then
+    }
+
+
+def _name(column: Column) -> str:
+    return column.path.step[0]
+
+
+def _rows(column: Column) -> int:
+    return (
+        column.num_stats if column.type == Column.FLOAT else column.string_stats
+    ).common_stats.tot_num_values
+
+
+def _present(column: Column) -> int:
+    if column.type == Column.FLOAT:
+        return _rows(column) - max(
+            (histogram.num_nan for histogram in column.num_stats.histograms), default=0
+        )
+    return _rows(column) - round(
+        sum(b.sample_count for b in column.string_stats.rank_histogram.buckets if not b.label)
+    )
+
+
+def _missing(column: Column) -> float:
+    return 1 - _present(column) / _rows(column)
