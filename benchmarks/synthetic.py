@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.data.simulator import simulate
-from drem_tf.io import writer
+from drem_tf.io import files, writer
 
 _BLOCK_ROWS = 500_000
 
@@ -21,5 +21,5 @@ def write_logs(path: str, rows: int, items: int = 20) -> None:
             table = table.set_column(table.column_names.index(name), name, rounded)
         return table.take(np.random.default_rng(index).permutation(len(table)))
 
-    with writer.replacing(path) as file:
+    with files.replacing(path) as file:
         writer.write(map(block, range(max(1, round(rows / _BLOCK_ROWS)))), file, path)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drem_tf.config import Config
+from drem_tf.data import columns
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
 
@@ -21,7 +22,7 @@ class Census:
     requests: int = 0
     longest_request: int = 0
     one_item_requests: int = 0
-    requests_with_a_pair: int = 0  # Some task with a weight orders two of the request's items.
+    requests_with_a_pair: int = 0  # Some task with a weight or a limit orders two of the request's items.
     repeated_items: int = 0  # Rows whose item has an earlier row in the request.
     shown_rows: int = 0
     missing: dict[str, int] = field(default_factory=dict)
@@ -35,15 +36,17 @@ class Census:
         config, table, starts = requests.config, requests.table, requests.offsets[:-1]
         ordered = np.fmax.reduceat(requests.logits, starts) > np.fmin.reduceat(requests.logits, starts)
         probabilities = {n: requests.numbers(n) for n, t in config.tasks.items() if t.kind == "probability"}
+        counts = [task.weight != 0 or task.max_loss is not None for task in config.tasks.values()]
+        named = filter(columns.roles(config).__contains__, table.column_names)
         return cls(
             rows=len(table),
             requests=len(requests),
             longest_request=int(requests.sizes.max()),
             one_item_requests=int(np.sum(requests.sizes == 1)),
-            requests_with_a_pair=int(ordered[:, np.array(config.task_weights) > 0].any(axis=1).sum()),
+            requests_with_a_pair=int(ordered[:, counts].any(axis=1).sum()),
             repeated_items=_repeats(requests, config.data.item) if config.data.item else 0,
             shown_rows=int(requests.shown.sum()),
-            missing=_counts({name: _missing(table[name]) for name in table.column_names}),
+            missing=_counts({name: _missing(table[name]) for name in named}),
             exactly_0_or_1=_counts({name: (p == 0) | (p == 1) for name, p in probabilities.items()}),
             ordered_requests=_counts(dict(zip(config.tasks, ordered.T, strict=True))),
         )

@@ -1,18 +1,20 @@
 """The config's columns: found among a file's own, checked, and given the types that `Requests` holds."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drem_tf.config import Config, Data
+from drem_tf.config import Config
 from drem_tf.data import splits
+from drem_tf.data.requests import as_text, as_time
 from drem_tf.errors import InputError, suggest
-from drem_tf.io import cells, reader
+from drem_tf.io import cells, nested, reader, times
+from drem_tf.io.pieces import Piece, is_list, names_in, plain
 
-_TEXT_ROLES = {"request", "id", "split"}
+_TEXT_ROLES = {"request", "id", "category", "split"}
 _RANGES = {
     "probability": (
         0,
@@ -26,17 +28,20 @@ _RANGES = {
 }
 
 
+class AsWritten(Config):
+    """A config for which a CSV file's categories are not respelled, as a vocabulary will decide on them."""
+
+
 def roles(config: Config) -> dict[str, set[str]]:
-    """Every column that the config names, with the ways in which it is used."""
+    """Every column of a checked table that the config names, with the ways in which it is used."""
     data, features = config.data, config.features
     uses: list[tuple[object, str]] = [(data.request_id, "request"), (data.user, "id"), (data.item, "id")]
     for name, task in config.tasks.items():
         uses += [(column, task.kind) for column in (name, *task.replicas)]
         uses += [(task.label, "binary label" if task.kind == "probability" else "number")]
         uses += [(task.variance, "variance")]
-    uses += [
-        (name, "id") for name in (*features.categorical, *config.noise.segments, *config.evaluation.slices)
-    ]
+    groups = (*features.categorical, *config.noise.segments, *config.evaluation.slices)
+    uses += [(name, "category") for name in groups]
     uses += [(name, "number") for name in (*features.numeric, data.shown, data.position, data.baseline)]
     uses += [(data.questionnaire, "number"), (data.propensity, "propensity")]
     uses += [(data.split, "split"), (data.time, "time")]
@@ -47,12 +52,18 @@ def roles(config: Config) -> dict[str, set[str]]:
     return dict(found)
 
 
+def needed(config: Config) -> list[str]:
+    """The columns that the user's table must have."""
+    return list(dict.fromkeys([*config.data.request_columns, *list(roles(config))[1:]]))
+
+
 def schema(config: Config) -> pa.Schema:
-    """Strings and float32, with float64 for the time. A column used as both text and number is text."""
-    return pa.schema(
-        (name, pa.string() if uses & _TEXT_ROLES else pa.float64() if "time" in uses else pa.float32())
-        for name, uses in roles(config).items()
-    )
+    """The columns of a checked table: strings and float32, with float64 for the time.
+
+    A column that is used as both text and number has its own name in the form that the model reads, and else
+    as text. The other form, where it is needed, goes by `as_text` or `as_time`.
+    """
+    return pa.schema((name, type) for name, type, _ in _fields(config))
 
 
 def lacking(config: Config, model: Config) -> list[str]:
@@ -67,56 +78,150 @@ def lacking(config: Config, model: Config) -> list[str]:
     return [name for name in model.inputs if not usable(name)]
 
 
-def require(piece: reader.Piece, config: Config) -> None:
+def require(piece: Piece, config: Config) -> None:
     """Refuses a piece that lacks one of the config's columns, without going through its rows."""
-    names = reader.schema(piece).names
-    for name in roles(config):
+    stored = reader.schema(piece, config.data.encoding).empty_table()
+    names = nested.flatten(stored, config.tasks, needed(config))[0].column_names
+    for name in needed(config):
         _find(name, names, piece.path)
 
 
-def read_checked(piece: reader.Piece, config: Config) -> Iterator[pa.Table]:
-    """The piece's rows, in order, as tables of `schema(config)`."""
-    wanted = roles(config)
+def settled(source: Sequence[Piece] | pa.Table, config: Config) -> Config:
+    """Decides the decimal mark and the order of dates once, for all of a table.
+
+    It reads as far as the first values that tell, and nothing where the files' own types do.
+
+    Args:
+        source: The table's pieces, or the table itself.
+        config: The user's config, whose own `decimal` and `time_format` stand.
+
+    Returns:
+        The config to hand to `read_checked` or `conform`.
+    """
+    data = config.data
+
+    def parts(names: list[str], only_text: bool = False) -> Iterator[pa.Table]:
+        for stored in [source] if isinstance(source, pa.Table) else _tables(source, names, config, only_text):
+            try:
+                table = nested.flatten(stored, config.tasks, [*config.tasks, *names])[0]
+            except cells.BadCell:  # It is refused with its row when it is read.
+                return
+            yield table.select(
+                [at for at, n in enumerate(table.column_names) if plain(n) in map(plain, names)]
+            )
+
+    marks = (cells.decimal_mark(table.columns) for table in parts(list(config.tasks), only_text=True))
+    decimal = data.decimal or next(filter(None, marks), None)
+    time_format = data.time_format
+    if data.time and not time_format:
+        columns = (table.column(0) for table in parts([data.time]) if table.num_columns)
+        flat = (column.combine_chunks() for column in columns if not pa.types.is_nested(column.type))
+        time_format = times.settle(flat, decimal, data.time)
+    settings = data.model_copy(update={"decimal": decimal, "time_format": time_format})
+    return config.model_copy(update={"data": settings})
+
+
+def read_checked(piece: Piece, config: Config) -> Iterator[pa.Table]:
+    """The piece's rows, in order, as tables of `schema(config)`. The config should be `settled`."""
+    names = needed(config)
     first_row = piece.first_row
-    for table in reader.read(piece, wanted):
-        if not {reader.plain(name) for name in wanted} <= set(map(reader.plain, table.column_names)):
+    for table in reader.read(piece, names, config.data.encoding):
+        if not set(map(plain, names)) <= set(map(plain, table.column_names)):
             require(piece, config)
-        yield conform(table, config, piece.path, first_row, respell=piece.format == "csv")
+        yield conform(table, config, piece.path, first_row, respell=piece.untyped)
         first_row += len(table)
 
 
 def conform(
     table: pa.Table, config: Config, source: str = "The table", first_row: int = 0, respell: bool = False
 ) -> pa.Table:
-    """A table with the user's own columns as one of `schema(config)`. `respell` is for text from CSV."""
-    wanted = roles(config)
-    places = {name: _find(name, table.column_names, source) for name in wanted}
-    conformed, types = [], schema(config)
-    data = config.data.model_copy(update={"decimal": decimal_mark(table, config)})
-    for field in types:
-        values = table.column(places[field.name]).combine_chunks()
+    """Checks and converts a table that has the user's own columns.
+
+    Args:
+        table: A batch of rows as they are stored.
+        config: A config, `settled` if the table has numbers or times as text.
+        source: What to call the table in a message.
+        first_row: How many rows of the source come before these.
+        respell: Whether the table is text from a file without types, such as CSV.
+
+    Returns:
+        A table of `schema(config)`, with a row per candidate.
+    """
+    table, parents = flat(table, config, source, first_row)
+    places = {name: _find(name, table.column_names, source) for name in needed(config)}
+
+    def converted(name: str, type: pa.DataType, uses: set[str]) -> pa.Array:
+        values = table.column(places[name]).combine_chunks()
         try:
-            conformed.append(_convert(values, field.type, wanted[field.name], data, respell))
+            if type == pa.string():
+                return _text(values, uses, config, respell)
+            return _numbers(values, uses, config)
         except cells.BadCell as bad:
             value = values[bad.index].as_py()
             shown = "the empty cell" if value in (None, "") else repr(value)[:80]
-            where = f"{source}, row {first_row + bad.index + 1:,}, column {field.name!r}"
-            raise InputError(f"{where}: {shown} is {bad.problem}") from None
+            row = first_row + 1 + (bad.index if parents is None else parents[bad.index])
+            raise InputError(f"{source}, row {row:,}, column {name!r}: {shown} is {bad.problem}") from None
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise InputError(f"{source}, column {field.name!r}, of type {values.type}: {error}") from error
-    return pa.Table.from_arrays(conformed, schema=types)
+            raise InputError(f"{source}, column {name!r}, of type {values.type}: {error}") from error
+
+    uses = roles(config)
+    ids = [converted(name, pa.string(), {"request"}) for name in config.data.request_columns[:-1]]
+    arrays = []
+    for _, type, name in _fields(config):
+        own = config.data.request_columns[-1] if name == config.data.request_id else name
+        arrays.append(converted(own, type, uses[name]))
+    if ids:
+        # Any + within a value is doubled, so that different values never join to the same id.
+        escaped = (pc.replace_substring(part, "+", "++") for part in [*ids, arrays[0]])
+        arrays[0] = pc.binary_join_element_wise(*escaped, " + ")
+    return pa.Table.from_arrays(arrays, schema=schema(config))
 
 
-def decimal_mark(table: pa.Table, config: Config) -> str | None:
-    """The one that the config sets, or else the one in which the table's predictions are written."""
-    tasks = set(map(reader.plain, config.tasks))
-    named = zip(table.column_names, table.columns, strict=True)
-    return config.data.decimal or cells.decimal_mark(c for name, c in named if reader.plain(name) in tasks)
+def flat(
+    table: pa.Table, config: Config, source: str, first_row: int, along: Sequence[str] = ()
+) -> tuple[pa.Table, np.ndarray | None]:
+    """`nested.flatten` for a config, with a refusal that names the row."""
+    try:
+        return nested.flatten(table, config.tasks, needed(config), along)
+    except cells.BadCell as bad:
+        raise InputError(f"{source}, row {first_row + bad.index + 1:,}: {bad.problem}") from None
+
+
+def _fields(config: Config) -> Iterator[tuple[str, pa.DataType, str]]:
+    """The name and type of each column of a checked table, and the config's column that it comes from."""
+    numeric_inputs = {*config.tasks, *config.features.numeric} - {config.data.request_id}
+    for name, uses in roles(config).items():
+        number = pa.float64() if "time" in uses else pa.float32()
+        if not uses & _TEXT_ROLES:
+            yield name, number, name
+        elif name in numeric_inputs:
+            yield from [(name, number, name), (as_text(name), pa.string(), name)]
+        else:
+            yield name, pa.string(), name
+            if "time" in uses:
+                yield as_time(name), number, name
+
+
+def _tables(pieces: Sequence[Piece], names: list[str], config: Config, only_text: bool) -> Iterator[pa.Table]:
+    """Batches with the named columns, passing over pieces whose types are already known to be numbers."""
+    wanted, encoding = set(map(plain, names)), config.data.encoding
+    first_json = next((piece for piece in pieces if piece.format == "json"), None)
+    for piece in pieces:
+        # To learn a JSON file's types takes a whole pass, so the first stands for the others.
+        stored = reader.schema(first_json if first_json and piece.format == "json" else piece, encoding)
+        fields = [field for field in stored if names_in(field) & wanted]
+        if not only_text or any(_has_text(field.type) for field in fields):
+            is_nested = any(pa.types.is_nested(field.type) for field in fields)
+            yield from reader.read(piece, [*names, *config.tasks] if is_nested else names, encoding)
+
+
+def _has_text(type: pa.DataType) -> bool:
+    return _has_text(type.value_type) if is_list(type) else cells.is_text(pa.field("", type))
 
 
 def _find(name: str, names: list[str], source: str) -> int:
     exact = [index for index, other in enumerate(names) if other == name]
-    near = exact or [index for index, other in enumerate(names) if reader.plain(other) == reader.plain(name)]
+    near = exact or [index for index, other in enumerate(names) if plain(other) == plain(name)]
     if not near:
         raise InputError(f"{source} has no column {name!r}. {suggest(name, names)}")
     if len(near) > 1:
@@ -124,31 +229,31 @@ def _find(name: str, names: list[str], source: str) -> int:
     return near[0]
 
 
-def _convert(values: pa.Array, type: pa.DataType, uses: set[str], data: Data, respell: bool) -> pa.Array:
-    if type == pa.string():
-        values = cells.to_text(values)
-        values = cells.respell(values, data.decimal) if respell else values
-        if "request" in uses:
-            empty = pc.equal(values, "").to_numpy(zero_copy_only=False)
-            cells.refuse(empty, "no request id, and every row needs one.")
-        if "split" in uses:
-            splits.marks(values)
-        if uses <= _TEXT_ROLES:
-            if respell:
-                cells.refuse_rounded(values)
-            return values
+def _text(values: pa.Array, uses: set[str], config: Config, respell: bool) -> pa.Array:
+    if uses - _TEXT_ROLES and "time" not in uses:
+        _numbers(values, uses, config)
+        marks = "[,.]" if config.data.decimal == "," else ","
+        # It may be read as a number again later, when the table's decimal mark is no longer known.
+        if cells.is_text(values) and cells.matches(cells.to_text(values), marks).any():
+            values = pa.array(cells.to_numbers(values, config.data.decimal))
+    values = cells.to_text(values)
+    if respell and not ("category" in uses and isinstance(config, AsWritten) and "request" not in uses):
+        values = cells.respell(values, config.data.decimal, is_id="request" in uses or uses == {"id"})
+    if "request" in uses:
+        cells.refuse(pc.binary_length(values).to_numpy() == 0, "no request id, and every row needs one.")
+    if "split" in uses:
+        splits.marks(values)
+    return values
+
+
+def _numbers(values: pa.Array, uses: set[str], config: Config) -> pa.Array:
     if "time" in uses:
-        numbers = cells.to_times(values, data.decimal, data.time_format)
+        numbers = times.to_times(values, config.data.decimal, config.data.time_format)
     else:
         with np.errstate(over="ignore"):
-            numbers = cells.to_numbers(values, data.decimal).astype(np.float32, copy=False)
+            numbers = cells.to_numbers(values, config.data.decimal).astype(np.float32, copy=False)
     cells.refuse(np.isinf(numbers), "infinite, or too large to be a number here.")
     for role in sorted(uses & _RANGES.keys()):
         low, high, problem = _RANGES[role]
         cells.refuse((numbers < low) | (numbers > high), problem)
-    if type != pa.string():
-        return pa.array(numbers)
-    # Text that is also a number is read again later, when its file's decimal mark is no longer known.
-    if "time" not in uses and (data.decimal == "," or pc.any(pc.match_substring(values, ",")).as_py()):
-        return cells.to_text(pa.array(cells.to_numbers(values, data.decimal)))
-    return values
+    return pa.array(numbers)

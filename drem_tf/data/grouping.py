@@ -1,5 +1,6 @@
 """Rows in any order become whole requests: first into shards that fit in memory, then sorted within each."""
 
+import json
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ from drem_tf.config import MAX_ITEMS, Config
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
-from drem_tf.io.reader import Piece
+from drem_tf.io.pieces import Piece
 
 SHARD_ROWS = 450_000
 
@@ -64,7 +65,10 @@ def group(table: pa.Table, config: Config) -> Requests:
             content = content * np.uint64(0x100000001B3) + values.view(np.uint32)
     keys = places[codes] << np.uint64(32) | mix(content, 0) >> np.uint64(32)
     order = _settle_ties(np.argsort(keys), keys, table)
-    return Requests(table.take(order), np.concatenate([[0], np.cumsum(sizes[by_key])]), config)
+    requests = Requests(table.take(order), np.concatenate([[0], np.cumsum(sizes[by_key])]), config)
+    if config.data.user and config.data.user not in config.data.request_columns:
+        _refuse_several_users(requests, config.data.user)
+    return requests
 
 
 def evenly(chunks: Iterable[Requests]) -> Iterator[Requests]:
@@ -73,16 +77,17 @@ def evenly(chunks: Iterable[Requests]) -> Iterator[Requests]:
     for requests in chunks:
         held.append(requests)
         while sum(part.table.num_rows for part in held) >= SHARD_ROWS:
-            whole = _joined(held)
+            whole = joined(held)
             cut = int(np.searchsorted(whole.offsets, SHARD_ROWS))
             rows = whole.offsets[cut]
             yield Requests(whole.table[:rows], whole.offsets[: cut + 1], whole.config)
             held = [Requests(whole.table[rows:], whole.offsets[cut:] - rows, whole.config)]
     if sum(map(len, held)):
-        yield _joined(held)
+        yield joined(held)
 
 
-def _joined(parts: list[Requests]) -> Requests:
+def joined(parts: list[Requests]) -> Requests:
+    """Chunks of requests, end to end, as one."""
     table = pa.concat_tables([part.table for part in parts]).combine_chunks()
     return Requests(table, np.cumsum(np.concatenate([[0], *(part.sizes for part in parts)])), parts[0].config)
 
@@ -98,6 +103,25 @@ def _settle_ties(order: np.ndarray, keys: np.ndarray, table: pa.Table) -> np.nda
         by = [(name, "ascending") for name in ties.column_names]
         order[tied] = rows[pc.sort_indices(ties, sort_keys=by).to_numpy()]
     return order
+
+
+def _refuse_several_users(requests: Requests, column: str) -> None:
+    """Ids that start again, each day or on each server, would merge different people's requests."""
+    users = requests.text(column)
+    given = pc.binary_length(users).to_numpy() > 0
+    rows = np.flatnonzero(given)
+    users = users if given.all() else users.take(rows)
+    changes = rows[1 + np.flatnonzero(pc.not_equal(users[1:], users[:-1]).to_numpy(zero_copy_only=False))]
+    owners = np.searchsorted(requests.offsets, changes, "right") - 1
+    earlier = rows[np.searchsorted(rows, changes) - 1]
+    for row in changes[earlier >= requests.offsets[owners]][:1]:
+        data = requests.config.data
+        example = json.dumps([column, *data.request_columns], ensure_ascii=False)
+        raise InputError(
+            f"Request {requests.text(data.request_id)[int(row)].as_py()!r} in column {data.request_id!r} has "
+            f"several users in column {column!r}, so its id stands for more than one request. Set "
+            f"data.request to the columns that identify one together, such as {example} or a day and the id."
+        )
 
 
 def _refuse_runs(keys: np.ndarray, table: pa.Table, config: Config) -> None:

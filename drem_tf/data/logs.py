@@ -5,7 +5,8 @@ import functools
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,13 @@ from drem_tf.data import columns, grouping, splits
 from drem_tf.data.census import Census
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError, suggest
-from drem_tf.io import reader
+from drem_tf.io import frames, reader
+from drem_tf.io.pieces import Piece
 from drem_tf.io.spill import Spill
 
 # A path (file, folder or glob), a pandas DataFrame or an Arrow table.
 Source = Any
+Item = TypeVar("Item")
 
 _SHARDS_IN_MEMORY = 2
 
@@ -102,7 +105,20 @@ class Logs:
 
 
 def load(source: Source, config: ConfigLike) -> Requests:
-    """The whole of a table that fits in memory."""
+    """Reads, checks and groups the whole of a table that fits in memory.
+
+    Args:
+        source: A path (file, folder or glob), a pandas DataFrame or an Arrow table.
+        config: A `Config`, its TOML file, or a dict of its settings.
+
+    Returns:
+        The requests, in an order of their own. To score rows in the table's order, use `drem_tf.load`.
+
+    Example:
+        >>> table = pa.table({"request": ["a", "a", "b"], "pctr": [0.1, 0.2, 0.3]})
+        >>> len(load(table, {"data": {"request": "request"}, "tasks": {"pctr": {}}}))
+        2
+    """
     config = Config.of(config)
     return grouping.group(pa.concat_tables(checked(source, config)[0]), config)
 
@@ -117,8 +133,22 @@ def grouped(tables: Iterable[pa.Table], config: Config, shards: int) -> Iterator
             yield grouping.group(spill.get(shard), config)
 
 
-def checked_files(pieces: list[reader.Piece], config: Config) -> Iterator[pa.Table]:
-    """The checked rows of all the pieces, in order. There must be some.
+def checked(source: Source, config: Config) -> tuple[Iterator[pa.Table], int]:
+    """The source's checked rows, and the number of shards that they need."""
+    if isinstance(source, str | os.PathLike):
+        pieces = reader.pieces(source)
+        return ahead(checked_files(pieces, columns.settled(pieces, config))), grouping.shard_count(pieces)
+    table = frames.to_arrow(source, columns.needed(config))
+    if not len(table):
+        raise InputError("The table holds no rows.")
+    config = columns.settled(table, config)
+    starts = range(0, len(table), reader.BATCH_ROWS)
+    tables = (columns.conform(table.slice(at, reader.BATCH_ROWS), config, first_row=at) for at in starts)
+    return tables, grouping.shards_for(len(table))
+
+
+def checked_files(pieces: list[Piece], config: Config) -> Iterator[pa.Table]:
+    """The checked rows of all the pieces, in order, for a `settled` config. There must be some.
 
     Small files are joined, as each table is then cut into a part for every shard.
     """
@@ -133,35 +163,15 @@ def checked_files(pieces: list[reader.Piece], config: Config) -> Iterator[pa.Tab
                 waiting, waiting_rows = [], 0
     if not rows:
         raise InputError(f"{pieces[0].path} holds no rows.")
-    if waiting:
+    if waiting_rows:
         yield pa.concat_tables(waiting).combine_chunks()
 
 
-def checked(source: Source, config: Config) -> tuple[Iterator[pa.Table], int]:
-    """The source's checked rows, and the number of shards that they need."""
-    if isinstance(source, str | os.PathLike):
-        pieces = reader.pieces(source)
-        return checked_files(pieces, config), grouping.shard_count(pieces)
-    table = source if isinstance(source, pa.Table) else _from_pandas(source, config)
-    if not len(table):
-        raise InputError("The table holds no rows.")
-    starts = range(0, len(table), reader.BATCH_ROWS)
-    tables = (columns.conform(table.slice(at, reader.BATCH_ROWS), config, first_row=at) for at in starts)
-    return tables, grouping.shards_for(len(table))
-
-
-def _from_pandas(frame: Any, config: Config) -> pa.Table:
-    """Only the config's columns are converted, as others may hold any Python object."""
-    if not hasattr(frame, "iloc"):
-        raise InputError(
-            f"Expected a path, a pandas DataFrame or an Arrow table, not {type(frame).__name__}."
-        )
-    wanted = {reader.plain(name) for name in columns.roles(config)}
-    arrays = []
-    for index, name in enumerate(map(str, frame.columns)):
-        try:
-            used = reader.plain(name) in wanted
-            arrays.append(pa.array(frame.iloc[:, index]) if used else pa.nulls(len(frame)))
-        except (pa.ArrowException, OverflowError) as error:
-            raise InputError(f"The table's column {name!r} mixes types: {error}") from error
-    return pa.table(arrays, names=list(map(str, frame.columns)))
+def ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, each made in a second thread while the one before it is in use."""
+    items = iter(items)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item

@@ -1,5 +1,6 @@
 """The user's own columns, from however many files, handed back unchanged beside new ones."""
 
+import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,8 @@ import pyarrow as pa
 from drem_tf.config import Config
 from drem_tf.data import columns
 from drem_tf.errors import InputError
-from drem_tf.io import cells, reader
+from drem_tf.io import cells, nested, reader, writer
+from drem_tf.io.pieces import Piece, names_in, plain
 
 # A column's plain name, and how many columns before it in its file have the same one.
 Key = tuple[str, int]
@@ -18,58 +20,147 @@ Key = tuple[str, int]
 _logger = logging.getLogger(__name__)
 
 
-def extended(pieces: Sequence[reader.Piece], config: Config, added: pa.Table, out: str) -> Iterator[pa.Table]:
-    """The pieces' rows, in order and with one schema, each followed by its row of `added`.
+def extended(pieces: Sequence[Piece], config: Config, added: pa.Table, out: str) -> Iterator[pa.Table]:
+    """The pieces' candidates, in order and with one schema, each followed by its row of `added`.
 
-    The rows are meant for a file named `out`. Where that has types and a piece has none, the config's
-    number columns become numbers; all other text stays text.
+    Args:
+        pieces: The table.
+        config: The `settled` config with which the table was read.
+        added: The new columns.
+        out: The name of the file that the rows are meant for. Where that has types and a piece has none, the
+            config's number columns become numbers; all other text stays text.
     """
     typed = reader.format_of(out) != "csv"
-    numbers = {reader.plain(f.name) for f in columns.schema(config) if typed and f.type != pa.string()}
-    fields = _common_fields(pieces, numbers)
+    uses = columns.roles(config)
+    numbers = {plain(f.name) for f in columns.schema(config) if typed and f.type == pa.float32()}
+    numbers -= {plain(name) for name in uses if uses[name] & {"id", "request"}}
+    source = _Source(pieces, config, writer.is_text(out))
+    fields = _common_fields(source.schemas(), numbers)
     names = _make_room([field.name for field in fields.values()], added.column_names)
+    own_fields = [field.with_name(name) for field, name in zip(fields.values(), names, strict=True)]
+    schema = pa.schema([*own_fields, *added.schema], source.metadata(fields.values(), names))
     done = 0
     for piece in pieces:
-        for table in reader.read(piece):
+        stored = source.schema(piece)
+        marks = dict(zip(_keys(stored.names), stored, strict=True))
+        for table in source.read(piece):
             own = dict(zip(_keys(table.column_names), table.columns, strict=True))
-            decimal = columns.decimal_mark(table, config)
             arrays = []
             for key, field in fields.items():
                 values = own[key] if key in own else pa.nulls(len(table), field.type)
-                if values.type == pa.string() and key[0] in numbers and field.type == pa.float64():
-                    parsed = cells.to_numbers(values.combine_chunks(), decimal)
+                if key in own and _is_number(piece, key, numbers) and pa.types.is_floating(field.type):
+                    parsed = cells.to_numbers(values.combine_chunks(), config.data.decimal)
                     values = pa.array(parsed, mask=np.isnan(parsed))
-                try:
-                    arrays.append(values.cast(field.type))
-                except pa.ArrowException as error:
-                    raise InputError(
-                        f"{piece.path}: column {field.name!r} is {values.type} here and {field.type} in "
-                        f"another file, and cannot be converted without loss. {error}"
-                    ) from error
+                elif key in own and _is_json(field) and not _is_json(marks[key]):
+                    values = writer.as_json(values.combine_chunks())
+                arrays.append(_cast(values, field, piece))
             if done + len(table) > len(added):
                 raise InputError(f"{piece.path} changed while it was being read.")
-            yield pa.table([*arrays, *added.slice(done, len(table)).columns], [*names, *added.column_names])
+            yield pa.Table.from_arrays([*arrays, *added.slice(done, len(table)).columns], schema=schema)
             done += len(table)
     if done < len(added):
         raise InputError(f"{pieces[-1].path} changed while it was being read.")
 
 
+class _Source:
+    """All of a table's columns, with a row per candidate, in a layout that is the same for every batch."""
+
+    def __init__(self, pieces: Sequence[Piece], config: Config, to_text: bool) -> None:
+        self._pieces = list({piece.path: piece for piece in pieces}.values())
+        self._config, self._encoding, self._to_text = config, config.data.encoding, to_text
+        self._along: list[str] = []
+        self._per_request = [piece for piece in self._pieces if self._flat(piece)[1] is not None]
+        for piece in self._per_request[:1]:
+            first = next(reader.read(piece, None, self._encoding))
+            self._along = list(nested.parallel_lists(first, config.tasks, columns.needed(config)))
+
+    def schemas(self) -> list[tuple[Piece, pa.Schema]]:
+        return [(piece, self.schema(piece)) for piece in self._pieces]
+
+    def schema(self, piece: Piece) -> pa.Schema:
+        as_json = self._as_json(piece)
+        fields = self._flat(piece)[0].schema
+        return pa.schema(
+            pa.field(f.name, pa.string(), metadata=writer.JSON_TEXT)
+            if f.name in as_json
+            else f.with_nullable(True)
+            for f in fields
+        )
+
+    def read(self, piece: Piece) -> Iterator[pa.Table]:
+        first_row = piece.first_row
+        for table in reader.read(piece, None, self._encoding, self._as_json(piece)):
+            yield columns.flat(table, self._config, piece.path, first_row, self._along)[0]
+            first_row += len(table)
+
+    def metadata(self, fields: Iterable[pa.Field], names: list[str]) -> dict[bytes, bytes] | None:
+        """The first file's, by which pandas restores its index and types, with the columns as renamed."""
+        metadata = dict(reader.schema(self._pieces[0], self._encoding).metadata or {})
+        if b"pandas" not in metadata or self._per_request:
+            return None
+        renamed = {field.name: name for field, name in zip(fields, names, strict=True) if field.name != name}
+        described = json.loads(metadata[b"pandas"])
+        for column in described["columns"]:
+            if column["field_name"] in renamed:
+                column["name"] = column["field_name"] = renamed[column["field_name"]]
+        described["index_columns"] = [
+            renamed.get(index, index) if isinstance(index, str) else index
+            for index in described["index_columns"]
+        ]
+        return {b"pandas": json.dumps(described).encode()}
+
+    def _flat(self, piece: Piece) -> tuple[pa.Table, np.ndarray | None]:
+        empty = reader.schema(piece, self._encoding).empty_table()
+        return columns.flat(empty, self._config, piece.path, 0, self._along)
+
+    def _as_json(self, piece: Piece) -> set[str]:
+        """The keys that a type would change. For text, those include objects: all would get the same keys."""
+        if piece.format != "json":
+            return set()
+        stored = reader.schema(piece, self._encoding)
+        wanted = set(map(plain, [*columns.needed(self._config), *self._along]))
+        wanted -= {plain(field.name) for field in stored if not pa.types.is_nested(field.type)}
+        nests = {field.name for field in stored if self._to_text and pa.types.is_nested(field.type)}
+        opened = {field.name for field in stored if names_in(field) & wanted}
+        return (reader.inexact_keys(piece, self._encoding) | nests) - opened
+
+
+def _cast(values: pa.ChunkedArray, field: pa.Field, piece: Piece) -> pa.ChunkedArray:
+    try:
+        return values if values.type == field.type else values.cast(field.type)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{piece.path}: column {field.name!r} is {values.type} here and {field.type} in "
+            f"another file, and cannot be converted without loss. {error}"
+        ) from error
+
+
+def _is_json(field: pa.Field) -> bool:
+    return field.metadata == writer.JSON_TEXT
+
+
+def _is_number(piece: Piece, key: Key, numbers: set[str]) -> bool:
+    return piece.untyped and key[0] in numbers and not key[1]
+
+
 def _keys(names: Iterable[str]) -> Iterator[Key]:
     seen: Counter[str] = Counter()
-    for name in map(reader.plain, names):
+    for name in map(plain, names):
         yield name, seen[name]
         seen[name] += 1
 
 
-def _common_fields(pieces: Sequence[reader.Piece], numbers: set[str]) -> dict[Key, pa.Field]:
+def _common_fields(schemas: list[tuple[Piece, pa.Schema]], numbers: set[str]) -> dict[Key, pa.Field]:
     """Every column of any file, under its first spelling, with a type that holds them all."""
     fields: dict[Key, pa.Field] = {}
-    for piece in {piece.path: piece for piece in pieces}.values():
-        schema = reader.schema(piece)
+    for piece, schema in schemas:
         for key, field in zip(_keys(schema.names), schema, strict=True):
-            type = pa.float64() if piece.format == "csv" and key[0] in numbers and not key[1] else field.type
-            first = fields.get(key, pa.field(field.name, type))
-            fields[key] = first.with_type(_wider(first.type, type))
+            field = field.with_type(pa.float64()) if _is_number(piece, key, numbers) else field
+            first = fields.get(key, field)
+            if _is_json(field):
+                fields[key] = field.with_name(first.name)
+            else:
+                fields[key] = first.with_type(_wider(first.type, field.type))
     return fields
 
 
@@ -85,14 +176,14 @@ def _wider(a: pa.DataType, b: pa.DataType) -> pa.DataType:
 
 def _make_room(names: list[str], added: list[str]) -> list[str]:
     """The user's names, with a prefix on any that a new column needs."""
-    needed, taken = set(map(reader.plain, added)), set(map(reader.plain, [*names, *added]))
+    needed, taken = set(map(plain, added)), set(map(plain, [*names, *added]))
     renamed = []
     for name in names:
-        if reader.plain(name) in needed:
+        if plain(name) in needed:
             new = name.strip()
-            while reader.plain(new) in taken:
+            while plain(new) in taken:
                 new = f"input_{new}"
-            taken.add(reader.plain(new))
+            taken.add(plain(new))
             _logger.warning(f"The table's own column {name!r} is kept as {new!r}")
             name = new
         renamed.append(name)

@@ -1,6 +1,6 @@
 """Whole requests in memory: the form in which every part of the package receives data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,16 @@ from drem_tf.config import Config
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.scales import from_logits, to_logits
 from drem_tf.io.cells import to_numbers
+
+
+def as_text(column: str) -> str:
+    """The name under which a checked table also holds a numeric input as text, for a slice or an id."""
+    return f"{column} as text"
+
+
+def as_time(column: str) -> str:
+    """The name under which a checked table also holds the time as a number, when its own column is text."""
+    return f"{column} as time"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +67,18 @@ class Requests:
 
     def text(self, column: str) -> pa.Array:
         """[M] a column as strings."""
-        return self.table[column].cast(pa.string()).combine_chunks()
+        return self._stored(column, as_text).cast(pa.string()).combine_chunks()
 
     def first(self, column: str) -> pa.Array:
         """[R] a column as strings, from each request's first row."""
-        return self.table[column].take(self.offsets[:-1]).cast(pa.string()).combine_chunks()
+        return self._stored(column, as_text).take(self.offsets[:-1]).cast(pa.string()).combine_chunks()
+
+    def times(self, column: str) -> np.ndarray:
+        """[M] the time column as float64, which keeps the seconds that float32 would round."""
+        return self._stored(column, as_time).to_numpy()
+
+    def _stored(self, column: str, form: Callable[[str], str]) -> pa.ChunkedArray:
+        return self.table[form(column) if form(column) in self.table.column_names else column]
 
     @cached_property
     def logits(self) -> np.ndarray:

@@ -117,7 +117,7 @@ def _places(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
     data = requests.config.data
     times = np.zeros(len(requests))
     if data.time and len(requests):
-        rows = cells.to_times(requests.table[data.time].combine_chunks(), data.decimal, data.time_format)
+        rows = requests.times(data.time)
         times = np.nan_to_num(np.fmin.reduceat(rows, requests.offsets[:-1]), nan=-sys.float_info.max)
     return times, uniform(mix(requests.keys, 0x5B117))
 

@@ -1,124 +1,161 @@
-"""The one reader: a path becomes pieces, and a piece becomes Arrow batches of the file's own columns."""
+"""The one reader: a path becomes pieces, and a piece becomes Arrow tables of the file's own columns.
+
+To add a format, write a generator like `columnar.read_orc`, and give it a line in `FORMATS`.
+"""
 
 import contextlib
-import logging
+import lzma
 import os
 import re
-import unicodedata
-import urllib.parse
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO, NamedTuple
+from xml.etree.ElementTree import ParseError
 
-import duckdb
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from drem_tf.errors import InputError
-from drem_tf.io import text_files
-from drem_tf.io.files import LOCAL, FileSystem, codec_of, on_disk
+from drem_tf.io import columnar, csv_files, excel, failures, files, folders, json_files, limits, text
+from drem_tf.io.pieces import Piece, Wanted, plain
 
 BATCH_ROWS = 250_000
-PIECE_ROWS = 1_000_000
-_BATCH_BYTES = 64 << 20
+_PLANNERS = 16  # Threads, which mostly wait for an object store.
 
-_FORMATS = {
-    "parquet": (".parquet", ".pq", ".parq"),
-    "json": (".jsonl", ".ndjson", ".json"),
-    "csv": (".csv", ".tsv", ".txt"),
+
+class Format(NamedTuple):
+    """A file format.
+
+    Attributes:
+        read: Yields an empty table with all of the file's columns, and then rows with at least the wanted.
+        extensions: The endings of its files' names.
+        magic: The bytes that its files start with. Text formats have none.
+        row_bytes: How few bytes a row may take, from which the rows are estimated.
+        cut: Makes pieces of a file, where its footer tells the rows.
+    """
+
+    read: Callable[[BinaryIO, Piece, Wanted], Iterator[pa.Table]]
+    extensions: tuple[str, ...]
+    magic: tuple[bytes, ...] = ()
+    row_bytes: int = 40
+    cut: Callable[[BinaryIO, Piece], list[Piece]] | None = None
+
+
+FORMATS = {
+    "parquet": Format(
+        columnar.read_parquet, (".parquet", ".pq", ".parq"), (b"PAR1",), 1, columnar.cut_parquet
+    ),
+    "orc": Format(columnar.read_orc, (".orc",), (b"ORC",), 1, columnar.cut_orc),
+    "feather": Format(columnar.read_feather, (".feather", ".arrow"), (b"ARROW1", b"\xff\xff\xff\xff"), 16),
+    "excel": Format(excel.read_excel, (".xlsx", ".xlsm"), (b"PK\x03\x04",), 16),
+    "json": Format(json_files.read_json, (".jsonl", ".ndjson", ".json")),
+    "csv": Format(csv_files.read_csv, (".csv", ".tsv", ".txt")),
 }
-_FOREIGN = {
-    (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 text. Save it as UTF-8",
-    (b"PK\x03\x04",): "is a workbook or a zip archive. Save the table as CSV or Parquet",
+_NOT_READ = {
+    b"Obj\x01": "an Avro file",
+    b"\xd0\xcf\x11\xe0": "an Excel 97 or password-protected workbook",
+    b"FEA1": "a Feather file of version 1",
+    b"SEQ\x06": "a Hadoop sequence file",
+    b"SQLite f": "a SQLite database",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x89HDF": "an HDF5 file",
+    b"PARE\x15": "an encrypted Parquet file",
+    **dict.fromkeys([b"\x80\x04\x95", b"\x80\x05\x95"], "a pickle"),
 }
-
-_logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Some row groups of a Parquet file, or the whole of a text file."""
-
-    path: str
-    format: str
-    bytes: int
-    rows: int  # For a text file, an estimate on the high side.
-    files: FileSystem = LOCAL
-    partition: tuple[tuple[str, str | None], ...] = ()  # From folders named column=value.
-    row_groups: tuple[int, ...] = ()
-    first_row: int = 0
+_DAMAGE = (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zlib.error, zipfile.BadZipFile, ParseError)
 
 
-def pieces(path: str | os.PathLike[str], files: FileSystem = LOCAL) -> list[Piece]:
-    """The pieces of a file, a folder or a glob, in order of path."""
+def pieces(path: files.Path, _: object = None) -> list[Piece]:
+    """Plans the reading of a table, from no more than the first bytes and the footer of each file.
+
+    Args:
+        path: A file, a folder or a glob, on the local disk or in a store.
+
+    Returns:
+        At least one piece, in order of path.
+    """
     pattern = os.fspath(path)
-    if "://" in pattern and files == LOCAL:
-        raise InputError(
-            f"{pattern} is not a local path. Only the commands that run on Beam read such paths."
-        )
-    with _refusing(pattern):
-        listed = sorted(files.list(pattern))
-    root = re.split(r"[*?\[]", pattern)[0].rstrip("/")
-    found = []
-    for file, size in listed:
-        if file != pattern and not _is_table(file, root):
-            continue
-        partition = () if file == pattern else _partition(file.removeprefix(os.path.dirname(root)))
-        # Spark writes an empty file for a partition with no rows.
-        if size or not os.path.basename(file).startswith("part-"):
-            with _refusing(file):
-                found += _cut(file, size, files, partition)
+    with ThreadPoolExecutor(_PLANNERS) as threads:
+        cuts = threads.map(lambda file: _cut(file, pattern), folders.table_files(pattern))
+        found = [piece for cut in cuts for piece in cut]
     if not found:
-        problem = "holds no rows" if listed else "does not exist, or holds no files"
-        raise InputError(f"{pattern} {problem}. Give a Parquet, CSV or JSON Lines file, a folder or a glob.")
+        raise InputError(f"{pattern} holds no rows.")
     return found
 
 
-def read(piece: Piece, columns: Collection[str] | None = None) -> Iterator[pa.Table]:
-    """The piece's rows, in order and as stored: all columns, or those that `plain` matches to `columns`."""
-    wanted = None if columns is None else {plain(name) for name in columns}
-    # Rows that carry an embedding or a document come in smaller batches.
-    rows = (
-        BATCH_ROWS
-        if wanted
-        else min(BATCH_ROWS, 1 + _BATCH_BYTES * max(piece.rows, 1) // max(piece.bytes, 1))
-    )
-    with _opened(piece, wanted, rows) as (_, batches):
-        for batch in batches:
-            table = _with_partition(pa.Table.from_batches([batch]), piece)
-            if len(table):
-                names = enumerate(table.column_names)
-                yield table.select([at for at, name in names if wanted is None or plain(name) in wanted])
+def read(
+    piece: Piece,
+    columns: Collection[str] | None = None,
+    encoding: str | None = None,
+    as_json: Collection[str] = (),
+) -> Iterator[pa.Table]:
+    """Reads a piece's rows, in order and as they are stored.
+
+    Args:
+        piece: One of `pieces`.
+        columns: The names that are needed, or None for all. They match as `plain` names, and also bring the
+            list or struct in which they are nested. A name that the file lacks is passed over.
+        encoding: That of a text file, if it is not UTF-8.
+        as_json: The keys of a JSON file whose values are to stay JSON text.
+
+    Returns:
+        Tables of at most `BATCH_ROWS`, none empty.
+    """
+    names = None if columns is None else frozenset(map(plain, columns))
+    wanted = Wanted(BATCH_ROWS, names, encoding, frozenset(as_json))
+    with _opened(piece, wanted) as tables:
+        next(tables)
+        unpacked = 0
+        for table in tables:
+            if not piece.codec:
+                limits.check_unpacking(piece.size, unpacked := unpacked + table.nbytes)
+            table = _with_partition(table, piece)
+            table = table.select(wanted.places(table.schema))
+            yield from (table.slice(at, BATCH_ROWS) for at in range(0, len(table), BATCH_ROWS))
 
 
-def schema(piece: Piece) -> pa.Schema:
-    """The columns that `read` gives. Only JSON Lines must be read to the end for this."""
-    with _opened(piece, None, 100) as (stored, _):
-        return _with_partition(stored.empty_table(), piece).schema
+def schema(piece: Piece, encoding: str | None = None) -> pa.Schema:
+    """All of the columns that `read` gives. Only JSON must be read to the end for this, and only once."""
+    if "schema" not in piece.known:
+        with _opened(piece, Wanted(1, None, encoding)) as tables:
+            piece.known["schema"] = next(tables).schema
+    with _refusing(piece.path):
+        Wanted(1).places(piece.known["schema"])  # It refuses deep nesting.
+    return _with_partition(piece.known["schema"].empty_table(), piece).schema
 
 
-def plain(name: str) -> str:
-    """A column's name without its letter case and stray spaces."""
-    return "_".join(unicodedata.normalize("NFC", name).split()).casefold()
+def inexact_keys(piece: Piece, encoding: str | None = None) -> set[str]:
+    """The keys of a JSON file whose values only `as_json` keeps as they are, such as 30-digit integers."""
+    if piece.format == "json" and "inexact" not in piece.known:
+        with _refusing(piece.path), files.open(piece.path, piece.size) as file:
+            piece.known["inexact"] = json_files.inexact_keys(file, piece, encoding)
+    return piece.known.get("inexact", set())
+
+
+def is_utf8(piece: Piece) -> bool:
+    """Whether the whole of a text file can be read as UTF-8."""
+    with _refusing(piece.path), files.open(piece.path, piece.size) as file:
+        lines = text.Lines(file, piece.codec, None)
+        with contextlib.suppress(text.WrongEncoding):
+            while lines.read(1 << 22, any_length=True):
+                pass
+            return True
+    return False
 
 
 def format_of(path: str) -> str | None:
     """The format that a file's name announces."""
-    extension = _extension(path)
-    return next((name for name, extensions in _FORMATS.items() if extension in extensions), None)
+    name = (os.path.splitext(path)[0] if text.codec_of(path) else path).lower()
+    return next((key for key, format in FORMATS.items() if name.endswith(format.extensions)), None)
 
 
 @contextlib.contextmanager
-def _opened(piece: Piece, wanted: set[str] | None, rows: int) -> Iterator[text_files.Opened]:
-    with _refusing(piece.path):
-        if piece.format == "parquet":
-            with piece.files.open(piece.path) as source:
-                file = pq.ParquetFile(source)
-                names = wanted and [name for name in file.schema_arrow.names if plain(name) in wanted]
-                yield file.schema_arrow, file.iter_batches(rows, piece.row_groups, names)
-        else:
-            open_text = text_files.open_csv if piece.format == "csv" else text_files.open_json
-            with on_disk(piece.path, piece.files) as path, text_files.connect() as database:
-                yield open_text(database, path, rows)
+def _opened(piece: Piece, wanted: Wanted) -> Iterator[Iterator[pa.Table]]:
+    with _refusing(piece.path), files.open(piece.path, piece.size) as file:
+        tables = FORMATS[piece.format].read(file, piece, wanted)
+        with contextlib.closing(tables):  # type: ignore[type-var]
+            yield tables
 
 
 def _with_partition(table: pa.Table, piece: Piece) -> pa.Table:
@@ -128,64 +165,49 @@ def _with_partition(table: pa.Table, piece: Piece) -> pa.Table:
     return table
 
 
-def _extension(path: str) -> str:
-    return os.path.splitext(os.path.splitext(path)[0] if codec_of(path) else path)[1].lower()
+def _cut(found: files.File, pattern: str) -> list[Piece]:
+    """A file's first bytes tell its format, as Spark's and Hive's files are not named after theirs."""
+    path = found.path
+    with _refusing(path), files.open(path, found.size) as file:
+        if not (start := file.read(8)):
+            raise limits.Unreadable("is empty.")
+        for magic, what in _NOT_READ.items():
+            if start.startswith(magic):
+                raise limits.Unreadable(f"is {what}. Save the table as Parquet, CSV or .xlsx.")
+        codec = next((name for name, (_, magic) in text.CODECS.items() if start.startswith(magic)), None)
+        name = next((key for key, format in FORMATS.items() if start.startswith(format.magic)), None)
+        if name == "orc" and format_of(path) == "csv":  # Its header starts with those letters.
+            name = None
+        name = name or format_of(path) or _text_format(found, codec)
+        format = FORMATS[name]
+        if codec and format.magic:
+            raise limits.Unreadable(f"is compressed as a whole with {codec}. Unpack it first.")
+        rows = found.size * (5 if codec else 1) // format.row_bytes
+        whole = Piece(path, name, found.size, rows, folders.partition(path, pattern), codec)
+        return format.cut(file, whole) if format.cut else [whole]
 
 
-def _is_table(file: str, root: str) -> bool:
-    if any(
-        part.startswith((".", "_")) and "=" not in part for part in file.removeprefix(root).split("/")[1:]
-    ):
-        return False
-    if format_of(file) or not _extension(file):
-        return True
-    _logger.warning("Leaving out %s, which is not named as a Parquet, CSV or JSON Lines file", file)
-    return False
-
-
-def _partition(path: str) -> tuple[tuple[str, str | None], ...]:
-    folders = [folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder]
-    return tuple(
-        (name, None if value == "__HIVE_DEFAULT_PARTITION__" else urllib.parse.unquote(value))
-        for name, value in folders
-    )
-
-
-def _cut(
-    path: str, size: int, files: FileSystem, partition: tuple[tuple[str, str | None], ...]
-) -> list[Piece]:
-    if not size:
-        raise InputError(f"{path} is empty.")
-    with files.open(path) as file:
-        start = file.read(4)
-        for marks, problem in _FOREIGN.items():
-            if start.startswith(marks):
-                raise InputError(f"{path} {problem}.")
-        format = "parquet" if start == b"PAR1" else format_of(path) or "csv"
-        whole = Piece(path, format, size, size // (8 if codec_of(path) else 40), files, partition)
-        if format != "parquet":
-            return [whole]
-        metadata = pq.read_metadata(file)
-    cut: list[Piece] = []
-    first_row = 0
-    for index in range(metadata.num_row_groups):
-        rows = metadata.row_group(index).num_rows
-        if not cut or cut[-1].rows + rows > PIECE_ROWS:
-            cut.append(replace(whole, rows=0, first_row=first_row))
-        cut[-1] = replace(cut[-1], rows=cut[-1].rows + rows, row_groups=(*cut[-1].row_groups, index))
-        first_row += rows
-    return [replace(piece, bytes=size * piece.rows // first_row) for piece in cut if piece.rows]
+def _text_format(found: files.File, codec: str | None) -> str:
+    with files.open(found.path, found.size) as file, contextlib.suppress(text.WrongEncoding):
+        if text.Lines(file, codec, None).read(100, any_length=True).lstrip(b"[ \r\n\t").startswith(b"{"):
+            return "json"
+    return "csv"
 
 
 @contextlib.contextmanager
 def _refusing(path: str) -> Iterator[None]:
+    """A store's own failures are `InputError`s already, and pass through."""
     try:
         yield
-    except (FileNotFoundError, PermissionError) as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (OSError, pa.ArrowException, duckdb.Error, text_files.Malformed) as error:
-        # What follows DuckDB's first sentences is advice on options that are not the user's to set.
-        reason = " ".join(re.split(r"\n\n|Possible|Try ", str(error))[0].split())[:400]
-        if "state machine" in reason:
-            reason = "It may mix Windows and Unix line ends."
-        raise InputError(f"Cannot read {path}, which is cut short or malformed. {reason}") from error
+    except limits.Unreadable as error:
+        raise InputError(f"{path} {error}") from error
+    except _DAMAGE as error:
+        # Arrow's ORC reader passes them on only as text.
+        if store := re.search(r"IOError: (Cannot .*)\. Detail: Python exception: (\w+)", str(error)):
+            raise getattr(failures, store[2], failures.StorageError)(store[1]) from error
+        if isinstance(error, MemoryError):
+            raise InputError(f"Cannot read {path}: there is not enough memory.") from error
+        if isinstance(error, OSError) and error.errno:
+            raise InputError(f"Cannot read {path}: {os.strerror(error.errno)}.") from error
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(f"{path} is cut short or malformed. {reason}") from error

@@ -4,70 +4,195 @@ The first pass brings each request's rows together and scores them. The second r
 writes it with the new columns, so the user's other columns are never held in memory or converted.
 """
 
-import contextlib
 import logging
 import os
-import tempfile
-from collections.abc import Iterable, Iterator
-from typing import IO, TYPE_CHECKING, Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from drem_tf.config import Config
-from drem_tf.data import grouping, logs, passthrough
+from drem_tf.data import categories, columns, grouping, logs, passthrough
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
-from drem_tf.io import reader, writer
-
-if TYPE_CHECKING:
-    from drem_tf.serving import ServedModel
+from drem_tf.io import files, folders, frames, reader, spill, writer
+from drem_tf.io.pieces import Piece, plain
 
 ROW = "\0row"  # No user's column has this name.
 
-Path = str | os.PathLike[str]
+# A feature's rare values are always unseen, but not so many of them.
+_NEARLY_ALL = 0.9
 
 _logger = logging.getLogger(__name__)
 
 
-def score(model: Path, data: Path, out: Path, explain: bool = False, decimal: str | None = None) -> None:
-    """Scores `data` with the model in a run's folder or a SavedModel's, and writes the file `out`."""
-    out = os.fspath(out)
+class Model:
+    """A trained model that scores tables. `drem_tf.load` makes one.
+
+    Attributes:
+        folder: The SavedModel's folder.
+        config: The config with which it was trained.
+    """
+
+    def __init__(self, path: files.Path, weights: Mapping[str, float] | None = None) -> None:
+        from drem_tf.serving import ServedModel
+
+        self._served = ServedModel(path) if weights is None else ServedModel(path, weights=weights)
+        self._weights = dict(weights or {})
+        self.folder, self.config = self._served.folder, self._served.config
+        known = getattr(self._served, "vocabularies", None) or {}
+        self._vocabularies = {name: categories.Vocabulary(values) for name, values in known.items()}
+
+    def __repr__(self) -> str:
+        refused = ", refused by the gate" * self._served.refused
+        return f"<drem_tf model of {', '.join(self.config.tasks)} at {self.folder}{refused}>"
+
+    def score(self, table: Any, explain: bool = False, weights: Mapping[str, float] | None = None) -> Any:
+        """Scores each row of a table, and ranks it within its request.
+
+        Args:
+            table: A pandas DataFrame or an Arrow table with the request's id and the model's inputs. It needs
+                no labels, and its rows may come in any order.
+            explain: Whether to add `share_<task>` for each task and `remainder`, which add up to the score.
+            weights: Other weights for some tasks, such as `{"pltr": 3}`. No training is needed for them.
+
+        Returns:
+            The columns `score` and `rank` (1 is the best), in the table's row order. For a DataFrame they are
+            a DataFrame with its index. A row that holds a whole request in lists gets a row per candidate.
+        """
+        if weights is not None:
+            return Model(self.folder, self._weights | dict(weights)).score(table, explain)
+        stored = frames.to_arrow(table, [*self.config.inputs, *self._identifiers()])
+        config = self._reading_config(stored.column_names)
+        added = self._added(*logs.checked(stored, config), config, explain)
+        if not hasattr(table, "iloc"):
+            return added
+        parents = columns.flat(stored, config, "The table", 0)[1]
+        return added.to_pandas().set_axis(table.index if parents is None else table.index[parents])
+
+    def reading_config(
+        self, pieces: Sequence[Piece], decimal: str | None = None, encoding: str | None = None
+    ) -> Config:
+        """The `settled` config with which to read files that are to be scored.
+
+        They need not be written as the training logs were. So the logs' decimal mark does not carry over, and
+        their encoding only where the first text file is not UTF-8.
+        """
+        if not encoding and self.config.data.encoding:
+            texts = [piece for piece in pieces if piece.format in ("csv", "json")]
+            encoding = None if all(map(reader.is_utf8, texts[:1])) else self.config.data.encoding
+        first, last = (reader.schema(piece, encoding).names for piece in (pieces[0], pieces[-1]))
+        config = self._reading_config(set(first) & set(last), decimal=decimal, encoding=encoding)
+        return columns.settled(pieces, config)
+
+    def scored(self, requests: Requests, explain: bool = False, warn: bool = False) -> pa.Table:
+        """For requests grouped from `numbered` tables: `ROW`, and the columns to add to each row.
+
+        With `warn`, a feature whose values are nearly all new to the model is named in the log. A shard is a
+        random sample of the requests, so one is enough for that.
+        """
+        requests, unseen = categories.matched(requests, self._vocabularies)
+        for name in (name for name, share in unseen.items() if warn and share >= _NEARLY_ALL):
+            _logger.warning(
+                f"{unseen[name]:.0%} of the values in column {name!r} were not seen in training, so the "
+                "model takes them as missing. Check that the column holds what it held then."
+            )
+        scores = self._served(requests)
+        for row in np.flatnonzero(np.isnan(scores))[:1]:
+            request = requests.text(requests.config.data.request_id)[int(row)].as_py()
+            raise InputError(
+                f"The model gives request {request!r} no finite score. Check it for extreme values."
+            )
+        added = {ROW: requests.table[ROW], "score": scores, "rank": _ranks(scores, requests)}
+        if explain:
+            shares, remainder = self._served.explain(requests)
+            added |= {f"share_{name}": share for name, share in zip(self.config.tasks, shares.T, strict=True)}
+            added["remainder"] = remainder
+        return pa.table(added)
+
+    def _identifiers(self) -> list[str]:
+        return [*self.config.data.request_columns, *filter(None, [self.config.data.user])]
+
+    def _reading_config(self, names: Iterable[str], **settings: str | None) -> Config:
+        """The model's config cut down to the request's id and the inputs, for a table with these columns."""
+        data, features = self.config.data, self.config.features
+        settings["request"] = data.request  # type: ignore[assignment]
+        if data.user and plain(data.user) in map(plain, names):  # It shows ids that merge several requests.
+            settings["user"] = data.user
+        if data.time in features.numeric:
+            settings |= {"time": data.time, "time_format": data.time_format}
+        tasks = {name: {"kind": task.kind} for name, task in self.config.tasks.items()}
+        kind = columns.AsWritten if self._vocabularies else Config
+        return kind.parse({"data": settings, "tasks": tasks, "features": features.model_dump()})
+
+    def _added(self, tables: Iterable[pa.Table], shards: int, config: Config, explain: bool) -> pa.Table:
+        """The new columns for checked tables, in their rows' order, in files that are paged in as needed."""
+        stores: dict[str, spill.Column] = defaultdict(spill.Column)
+        for shard, requests in enumerate(logs.ahead(logs.grouped(numbered(tables), config, shards))):
+            part = self.scored(requests, explain, warn=shard == 0)
+            for name in part.column_names[1:]:
+                stores[name].put(part[ROW].to_numpy(), part[name].to_numpy())
+        return pa.table({name: store.values for name, store in stores.items()})
+
+
+def load(path: files.Path) -> Model:
+    """Opens a trained model, to score DataFrames or Arrow tables with.
+
+    Args:
+        path: The folder of a fit or a run, whose newest accepted model is taken, or a SavedModel's own.
+
+    Returns:
+        A model whose `score(frame)` gives `score` and `rank` in the frame's row order.
+
+    Example:
+        >>> model = drem_tf.load("model")  # doctest: +SKIP
+        >>> frame.join(model.score(frame, weights={"pltr": 3}))  # doctest: +SKIP
+    """
+    return Model(path)
+
+
+def score(
+    model: files.Path,
+    data: files.Path,
+    out: files.Path,
+    explain: bool = False,
+    decimal: str | None = None,
+    weights: Mapping[str, float] | None = None,
+    encoding: str | None = None,
+) -> None:
+    """Writes a table again, with the columns that `Model.score` gives. `out` appears only once it is whole.
+
+    Args:
+        model: As for `load`.
+        data: A file, a folder or a glob.
+        out: The file to write, whose name sets the format.
+        explain: Whether to add each task's share of the score.
+        decimal: The decimal mark of text files, where their predictions do not show it.
+        weights: Other weights for some tasks.
+        encoding: That of text files, if it is neither UTF-8 nor that of the training logs.
+    """
+    data, out = os.fspath(data), os.fspath(out)
     writer.check_name(out)
+    if folders.would_hold(data, out):
+        raise InputError(f"{out} would be one of the files to be scored. Write the scores outside {data}.")
     pieces = reader.pieces(data)
-    paths = {os.path.realpath(piece.path) for piece in pieces}
-    if len(paths) > 1 and os.path.realpath(out) in paths:
-        raise InputError(f"{out} is one of the files to be scored. Write the scores outside {data}.")
-    from drem_tf.serving import ServedModel  # TensorFlow takes seconds to import, so the paths go first.
-
-    served = ServedModel(model)
-    _logger.info(f"Scoring with {served.folder}" + ", which the gate refused" * served.refused)
-    config = scoring_config(served.config, decimal)
-    with writer.replacing(out) as file:
-        tables = numbered(logs.checked_files(pieces, config))
-        chunks = logs.grouped(tables, config, grouping.shard_count(pieces))
-        added = _in_row_order(scored(served, requests, explain) for requests in chunks)
+    loaded = Model(model, weights)
+    _logger.info(f"Scoring with {loaded.folder}" + ", which the gate refused" * loaded._served.refused)
+    config = loaded.reading_config(pieces, decimal, encoding)
+    with files.replacing(out, sources={piece.path for piece in pieces}) as file:
+        tables = logs.ahead(logs.checked_files(pieces, config))
+        added = loaded._added(tables, grouping.shard_count(pieces), config, explain)
         _logger.info(f"Scored {len(added):,} rows")
-        writer.write(passthrough.extended(pieces, config, added, out), file, out)
+        writer.write(logs.ahead(passthrough.extended(pieces, config, added, out)), file, out)
 
 
-def score_table(model: Path, table: Any, explain: bool = False) -> Any:
-    """The columns that `score` adds, row for row, for a DataFrame or an Arrow table and as one."""
-    from drem_tf.serving import ServedModel
-
-    served = ServedModel(model)
-    config = scoring_config(served.config)
-    tables, shards = logs.checked(table, config)
-    chunks = logs.grouped(numbered(tables), config, shards)
-    added = _in_row_order(scored(served, requests, explain) for requests in chunks)
-    return added.to_pandas().set_index(table.index) if hasattr(table, "iloc") else added
+def score_table(model: files.Path, table: Any, explain: bool = False) -> Any:
+    return load(model).score(table, explain)
 
 
 def scoring_config(config: Config, decimal: str | None = None) -> Config:
-    """A model's config cut down to the request column and the model's inputs.
-
-    The file to score need not be written as the training logs were, so their `decimal` does not carry over.
-    """
     return Config.parse(
         {
             "data": {"request": config.data.request, "decimal": decimal},
@@ -77,25 +202,17 @@ def scoring_config(config: Config, decimal: str | None = None) -> Config:
     )
 
 
+def scored(model: Any, requests: Requests, explain: bool = False) -> pa.Table:
+    loaded = Model.__new__(Model)
+    loaded._served, loaded.config, loaded._vocabularies = model, model.config, {}
+    return loaded.scored(requests, explain)
+
+
 def numbered(tables: Iterable[pa.Table], first: int = 0) -> Iterator[pa.Table]:
     """The tables with a column `ROW` that counts their rows from `first`."""
     for table in tables:
         yield table.append_column(ROW, pa.array(np.arange(first, first + len(table))))
         first += len(table)
-
-
-def scored(model: "ServedModel", requests: Requests, explain: bool = False) -> pa.Table:
-    """For requests grouped from `numbered` tables: `ROW`, and the columns to add to each row."""
-    scores = model(requests)
-    for row in np.flatnonzero(np.isnan(scores))[:1]:
-        request = requests.text(requests.config.data.request_id)[int(row)].as_py()
-        raise InputError(f"The model gives request {request!r} no finite score. Check it for extreme values.")
-    added = {ROW: requests.table[ROW], "score": scores, "rank": _ranks(scores, requests)}
-    if explain:
-        shares, remainder = model.explain(requests)
-        added |= {f"share_{name}": share for name, share in zip(requests.config.tasks, shares.T, strict=True)}
-        added["remainder"] = remainder
-    return pa.table(added)
 
 
 def _ranks(scores: np.ndarray, requests: Requests) -> np.ndarray:
@@ -105,21 +222,3 @@ def _ranks(scores: np.ndarray, requests: Requests) -> np.ndarray:
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(1, len(order) + 1) - requests.offsets[requests.owners]
     return ranks
-
-
-def _in_row_order(parts: Iterable[pa.Table]) -> pa.Table:
-    """The parts' columns by `ROW`, in temporary files, which the system pages in and out as it needs."""
-    stores: dict[str, np.ndarray] = {}
-    files: dict[str, IO[bytes]] = {}
-    size = 0
-    with contextlib.ExitStack() as stack:
-        for part in parts:
-            rows = part[ROW].to_numpy()
-            size = max(size, rows.max() + 1)
-            for name in part.column_names[1:]:
-                values = part[name].to_numpy()
-                if name not in files:
-                    files[name] = stack.enter_context(tempfile.TemporaryFile(prefix="drem-"))
-                stores[name] = np.memmap(files[name], values.dtype, "r+", shape=size)
-                stores[name][rows] = values
-    return pa.table(stores)

@@ -17,7 +17,7 @@ def conformed(values, task=None, respell=False, **sections):
     data = {"request": "r", **sections.pop("data", {})}
     config = Config.parse({"data": data, "tasks": {"p": task or {}}, **sections})
     table = pa.table({"r": ["a"] * len(values), "p": [0.5] * len(values), "x": values})
-    return columns.conform(table, config, respell=respell)["x"].to_pylist()
+    return columns.conform(table, columns.settled(table, config), respell=respell)["x"].to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ NOON = datetime.datetime(2024, 3, 25, 12, tzinfo=datetime.timezone.utc)
         "2024-03-25T12:00:00.000Z",
         "2024/03/25 12:00:00",
         "25.03.2024 12:00",
-        "25/03/24 12:00",
+        "25/03/2024 12:00",
         "3/25/2024 12:00 PM",
         "25 Mar 2024 12:00:00",
         "March 25, 2024 12:00",

@@ -3,19 +3,22 @@
 import bz2
 import gzip
 import io
+import lzma
 import pickle
-from dataclasses import dataclass
+import uuid
 
+import fsspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather, orc
 
 from drem_tf.config import Config
-from drem_tf.data import columns
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
-from drem_tf.io import reader
+from drem_tf.io import columnar, failures, files, limits, reader
 
 CONFIG = Config.parse(
     {
@@ -35,8 +38,10 @@ EXPECTED = [
 ]
 
 
-def rows(path):
-    return sorted(load(path, CONFIG).table.to_pandas().fillna(-1).itertuples(index=False, name=None))
+def rows(path, **data):
+    return sorted(
+        load(path, CONFIG.replace(data=data)).table.to_pandas().fillna(-1).itertuples(index=False, name=None)
+    )
 
 
 def written(path, content):
@@ -48,6 +53,28 @@ def written(path, content):
 def frame():
     text = {"request_id": str, "city": str}
     return pd.read_csv(io.StringIO(CLEAN), dtype=text, keep_default_na=False, na_values=[""])
+
+
+def stored(write):
+    write(pa.Table.from_pandas(frame()), file := pa.BufferOutputStream())
+    return file.getvalue().to_pybytes()
+
+
+def workbook(*sheets):
+    with pd.ExcelWriter(file := io.BytesIO(), engine="openpyxl") as book:
+        for number, sheet in enumerate(sheets):
+            sheet.to_excel(book, sheet_name=f"Sheet {number}", index=False)
+    return file.getvalue()
+
+
+def lists():
+    """A row per request, and a list that is not one of its candidates."""
+    return frame().groupby("request_id").agg(list).reset_index().assign(history=[[1, 2, 3], []])
+
+
+def structs():
+    items = {id: rows.iloc[:, 1:].to_dict("records") for id, rows in frame().groupby("request_id")}
+    return pd.DataFrame({"context": [{"request_id": id} for id in items], "items": list(items.values())})
 
 
 SAME = {
@@ -71,6 +98,23 @@ SAME = {
     "lines.jsonl.gz": gzip.compress(frame().to_json(orient="records", lines=True).encode()),
     "typed.parquet": frame().astype({"click": bool, "city": "category"}).to_parquet(),
     "misnamed.csv": frame().to_parquet(),
+    "part-00000.c000": frame().to_parquet(),
+    "part-00001": frame().to_json(orient="records", lines=True),
+    "list.json": frame().to_json(orient="records", indent=1),
+    "marked.jsonl": "\ufeff" + frame().to_json(orient="records", lines=True),
+    "line ends.csv": HEADER + ROWS.replace("\n", "\r\n", 1).replace(",\n", ",\r"),
+    "header again.csv": CLEAN.replace("\n007,0.75", f"\n\ufeff{HEADER}007,0.75"),
+    "title with commas.csv": "Export, week 2, all cities\n" + CLEAN,
+    "spaces.txt": CLEAN.replace("Köln,", "Köln,NA").replace(",", " "),
+    "packed.csv.xz": lzma.compress(CLEAN.encode()),
+    "stripes.orc": stored(orc.write_table),
+    "000000_0": stored(orc.write_table),
+    "batches.feather": stored(feather.write_feather),
+    "book.xlsx": workbook(pd.DataFrame({"Notes": ["Exported by hand"]}), frame()),
+    "lists.parquet": lists().to_parquet(),
+    "lists.jsonl": lists().to_json(orient="records", lines=True),
+    "structs.parquet": structs().to_parquet(),
+    "structs.jsonl": structs().to_json(orient="records", lines=True),
 }
 
 
@@ -84,16 +128,15 @@ REFUSED = {
     "header only.csv": (HEADER, "holds no rows"),
     "no rows.parquet": (frame()[:0].to_parquet(), "holds no rows"),
     "cut.parquet": (frame().to_parquet()[:-20], "cut short"),
-    "cut.csv": (CLEAN + "007,0.", "Line 5"),
-    "cut late.csv": (HEADER + MANY + "007,0.", "Line 30,002"),
+    "cut.csv": (CLEAN + "007,0.", "line 5"),
+    "cut late.csv": (HEADER + MANY + "007,0.", "line 30,002"),
     "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     "cut.jsonl": (frame().to_json(orient="records", lines=True)[:-9], "cut short"),
-    "long row.csv": (CLEAN + "007,0.5,1,a,b,7\n" + ROWS, "Line 5"),
+    "long row.csv": (CLEAN + "007,0.5,1,a,b,7\n" + ROWS, "line 5"),
     "open quote.csv": (CLEAN + '007,0.5,1,a,"7\n' + ROWS, "quote"),
     "open quote late.csv": (HEADER + MANY + '007,0.5,1,a,"7\n' + ROWS, "quote"),
-    "line ends.csv": (HEADER + ROWS.replace("\n", "\r\n"), "line ends"),
-    "windows.csv": (CLEAN.replace("東京", "x").encode("cp1252"), "utf-8"),
-    "wide.csv": (CLEAN.encode("utf-16"), "UTF-16"),
+    "windows.csv": (CLEAN.replace("東京", "x").encode("cp1252"), "not UTF-8 text, at line 3.*data.encoding"),
+    "wide.csv": (CLEAN.encode("utf-16"), "data.encoding"),
     "typo.csv": (CLEAN.replace("pctr", "p_ctr"), "no column 'pctr'. Did you mean 'p_ctr'"),
     "typo.parquet": (frame().add_prefix("x").to_parquet(), "Did you mean 'xrequest_id'"),
     "twice.csv": (CLEAN.replace("\n", ",pctr\n"), "2 columns named 'pctr'"),
@@ -104,9 +147,39 @@ REFUSED = {
     "no id.csv": (CLEAN + ",0.5,1,a,7\n", "row 4, column 'request_id'"),
     "commas.csv": (HEADER + 'a,"1,000",1,x,7\n', "data.decimal"),
     "nested.jsonl": (
-        '{"request_id": 1, "pctr": [0.5], "click": 1, "city": "x", "length": 1}',
-        "must be flat",
+        '{"request_id": 1, "pctr": 0.5, "click": 1, "city": ["x", "y"], "length": 1}',
+        "not a single value",
     ),
+    "uneven.jsonl": (
+        '{"request_id": 1, "pctr": [0.5, 0.1], "click": [1], "city": "x", "length": 1}',
+        "row 1: the list 'click' has 1 elements, and the request has 2",
+    ),
+    "two exports.csv": ("request_id,pctr\n" + "a,0.5\n" * 1000 + CLEAN, "no column 'click'|line 1,002"),
+    "two short exports.csv": ("request_id,pctr\n" + "a,1\n" * 3 + CLEAN, "line 5"),
+    "wider later.csv": (HEADER + MANY + CLEAN.replace("\n", ",x\n"), "line 30,002"),
+    "joined by quotes.tsv": (
+        (HEADER + 'a,0.5,1,"Big,7\n' + ROWS + 'b,0.5,1,12",7\n').replace(",", "\t"),
+        "quote in line 2 that opens a cell with whole rows",
+    ),
+    "text after a quote.tsv": ((CLEAN + 'a,0.5,1,"Big" apple,7\n').replace(",", "\t"), "quote in line 5"),
+    "null id.csv": (CLEAN + "NULL,0.5,1,a,7\n", "row 4, .*'NULL' is no request id"),
+    "hive null id.csv": (CLEAN + "\\N,0.5,1,a,7\n", "row 4, .* is no request id"),
+    "two marks.csv": (
+        CLEAN.replace(",", ";").replace("0.", "0,"),
+        "'1234.5' is written with a decimal point",
+    ),
+    "no header.csv": (ROWS, "has no header"),
+    "letor.txt": ("2 qid:10 1:0.03 2:0.5 # doc\n0 qid:10 1:0.1 2:0.2\n", "LETOR"),
+    "prose.csv": ("Nothing\nhere\n", "is not a table"),
+    "events.avro": (b"Obj\x01\x04", "is an Avro file"),
+    "old.xls": (b"\xd0\xcf\x11\xe0\xa1\xb1", "Excel 97"),
+    "two sheets.xlsx": (workbook(frame(), frame()), "several sheets"),
+    "cut.xlsx": (workbook(frame())[:-30], "cut short"),
+    "cut.orc": (stored(orc.write_table)[:-20], "cut short"),
+    "cut.feather": (stored(feather.write_feather)[:-20], "cut short"),
+    "cut.csv.xz": (lzma.compress(CLEAN.encode())[:-9], "cut short"),
+    "cases.jsonl": (SAME["lines.jsonl"].replace("pctr", "PCTR", 1), "more than one letter case"),
+    "deep.jsonl": ('{"pctr": ' + "[" * 200_000 + "]" * 200_000 + "}", "more than 32 levels"),
 }
 
 
@@ -139,11 +212,13 @@ def test_a_json_key_may_first_appear_far_down(tmp_path):
 def test_a_request_may_be_spread_over_files_of_any_format(tmp_path, caplog):
     written(tmp_path / "day 1" / "a.csv", frame()[:2].to_csv(index=False))
     written(tmp_path / "day 2" / "part-0", frame()[2:].to_parquet())
-    for name in "_SUCCESS", ".hidden.csv", "_temporary/a.csv", "day 2/part-1.csv", "README.md":
+    for name in "_SUCCESS", ".hidden.csv", "_temporary/a.csv", "day 2/part-1.csv", "README.txt", "a.toml":
         written(tmp_path / name, "")
+    written(tmp_path / "about.txt", "Logs of week 2, from both regions.\nAsk the ranking team.\n")
+    (tmp_path / "latest").symlink_to("day 1")
     assert rows(tmp_path) == rows(f"{tmp_path}/day */*") == EXPECTED
     assert sorted(load(tmp_path, CONFIG).sizes) == [1, 2]
-    assert "README.md" in caplog.text
+    assert "README.txt" in caplog.text
 
 
 def test_partition_folders_are_columns(tmp_path):
@@ -158,7 +233,7 @@ def test_a_path_with_nothing_to_read_is_refused(tmp_path):
 
 
 def test_big_parquet_files_split_by_row_group(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "PIECE_ROWS", 25)
+    monkeypatch.setattr(columnar, "PIECE_ROWS", 25)
     table = pa.table({"request_id": range(100), "pctr": [0.5] * 99 + [2.0]})
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=10)
     pieces = pickle.loads(pickle.dumps(reader.pieces(tmp_path / "a.parquet")))
@@ -168,20 +243,136 @@ def test_big_parquet_files_split_by_row_group(tmp_path, monkeypatch):
         load(tmp_path / "a.parquet", Config.parse({"data": {"request": "request_id"}, "tasks": {"pctr": {}}}))
 
 
-@dataclass
-class Bucket:
-    objects: dict
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252", "gbk"])
+@pytest.mark.parametrize("name", ["clean.csv", "lines.jsonl"])
+def test_text_is_read_in_the_encoding_that_is_set(tmp_path, name, encoding):
+    city = "Köln" if encoding == "cp1252" else "東京"
+    table = frame().assign(city=city)
+    text = table.to_csv() if "csv" in name else table.to_json(orient="records", lines=True, force_ascii=False)
+    path = written(tmp_path / name, text.encode(encoding))
+    assert rows(path, encoding=encoding) == [(*row[:3], city, row[4]) for row in EXPECTED]
+    with pytest.raises(InputError, match=r"data.encoding"):
+        rows(path)
+    with pytest.raises(InputError, match="not the name of an encoding"):
+        rows(path, encoding="windows")
 
-    def list(self, pattern):
-        return [(path, len(content)) for path, content in self.objects.items() if path.startswith(pattern)]
 
-    def open(self, path):
-        return io.BytesIO(self.objects[path])
+def test_quotes_may_be_escaped_as_spark_does(tmp_path):
+    assert rows(written(tmp_path / "a.csv", HEADER + 'z,1,0,"a \\"b\\", c",1\n'))[0][3] == 'a "b", c'
 
 
-def test_files_may_come_from_another_file_system():
-    bucket = Bucket({f"mem://logs/{name}": SAME[name] for name in ("packed.csv.gz", "typed.parquet")})
-    pieces = reader.pieces("mem://logs", bucket)
-    first, second = (table for piece in pieces for table in columns.read_checked(piece, CONFIG))
-    assert len(first) == 3
-    assert first.to_pandas().equals(second.to_pandas())
+def test_a_quoted_cell_may_span_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "BATCH_ROWS", 3)
+    cell = 'one\n\ntwo, "three"\r\n' * 9 + "."
+    table = pd.concat([frame()] * 150).assign(city=cell)
+    assert [row[3] for row in rows(written(tmp_path / "a.csv", table.to_csv()))] == [cell] * 450
+
+
+def test_ids_may_be_bytes_or_a_frames_index(tmp_path):
+    ids = [uuid.UUID(int=number * 10**37) for number in (1, 2, 1)]
+    frame().assign(request_id=[id.bytes for id in ids]).to_parquet(tmp_path / "a.parquet")
+    expected = rows(frame().assign(request_id=list(map(str, ids))))
+    assert rows(tmp_path / "a.parquet") == rows(frame().assign(request_id=ids)) == expected
+    assert rows(frame().set_index("request_id")) == rows(lists()) == rows(structs()) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a.csv.gz"], "one table in two forms"),
+        (["a.parquet"], "one table in two forms"),
+        (["a.csv.bak"], "one table in two forms"),
+        (["b.csv.tmp"], "still being written"),
+        (["_delta_log/00000000000000000000.json"], "Delta Lake"),
+        ([".hoodie/hoodie.properties"], "Hudi"),
+        (["metadata/v1.metadata.json"], "Iceberg"),
+    ],
+)
+@pytest.mark.parametrize("pattern", ["", "/*", "/day=1", "/*/*.csv*"])
+def test_a_folder_whose_rows_would_count_twice_is_refused(tmp_path, names, message, pattern):
+    written(tmp_path / "day=1" / "a.csv", CLEAN)
+    for name in names:
+        written(tmp_path / ("" if "/" in name else "day=1") / name, CLEAN)
+    if (names, pattern) == (["a.parquet"], "/*/*.csv*"):
+        assert rows(f"{tmp_path}{pattern}") == EXPECTED
+        return
+    with pytest.raises(InputError, match=message):
+        rows(f"{tmp_path}{pattern}")
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.bz2", "a.parquet", "a.feather"])
+def test_a_file_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "FREE_BYTES", 1 << 20)
+    table = pd.concat([frame()[:1]] * 1000).assign(city="x" * 5000).reset_index(drop=True)
+    content = {
+        "a.csv.gz": lambda: gzip.compress(table.to_csv().encode()),
+        "a.jsonl.bz2": lambda: bz2.compress(table.assign(city="x" * 2000).to_json(orient="records").encode()),
+        "a.parquet": table.to_parquet,
+        "a.feather": lambda: (table.to_feather(file := io.BytesIO(), compression="zstd"), file.getvalue())[1],
+    }[name]()
+    with pytest.raises(InputError, match="unpacks to more than 200 times its size"):
+        rows(written(tmp_path / name, content))
+
+
+def test_a_parquet_file_that_is_nested_too_deep_is_refused(tmp_path):
+    value = 1
+    for _ in range(40):
+        value = {"a": value}
+    frame().assign(extra=[value] * 3).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="more than 32 levels"):
+        rows(tmp_path / "a.parquet")
+
+
+@pytest.fixture
+def store(monkeypatch):
+    """A folder in a store, and the sizes of the ranges that are fetched from there."""
+    fetched, system = [], type(fsspec.filesystem("memory"))
+    cat_file = system.cat_file
+
+    def counted(*args, **options):
+        fetched.append(len(content := cat_file(*args, **options)))
+        return content
+
+    monkeypatch.setattr(system, "cat_file", counted)
+    yield (folder := f"memory://logs-{uuid.uuid4().hex}"), fetched
+    files.remove(folder)
+
+
+@pytest.mark.parametrize(
+    "name", ["packed.csv.gz", "lines.jsonl", "stripes.orc", "batches.feather", "book.xlsx"]
+)
+def test_files_may_lie_in_a_store(store, name):
+    files.write(f"{store[0]}/{name}", SAME[name])
+    assert rows(store[0]) == EXPECTED
+
+
+@pytest.mark.parametrize("write", [pq.write_table, orc.write_table, feather.write_feather])
+def test_a_store_is_asked_for_little_more_than_the_wanted_columns(store, write):
+    folder, fetched = store
+    write(
+        pa.table({f"c{at}": np.random.default_rng(at).random(60_000) for at in range(12)}),
+        file := io.BytesIO(),
+    )
+    files.write(f"{folder}/a", content := file.getvalue())
+    [piece] = reader.pieces(folder)
+    assert sum(fetched) < 70_000
+    assert sum(map(len, reader.read(piece, ["c1", "c7"]))) == 60_000
+    assert sum(fetched) < len(content) / 4
+
+
+@pytest.mark.parametrize(
+    "name", ["typed.parquet", "packed.csv.gz", "stripes.orc", "lines.jsonl", "book.xlsx"]
+)
+@pytest.mark.parametrize(
+    ("error", "kind"), [(PermissionError, failures.Denied), (FileNotFoundError, failures.Missing)]
+)
+def test_a_denied_or_missing_object_is_not_called_malformed(store, monkeypatch, name, error, kind):
+    def refuse(*args, **options):
+        raise error(name)
+
+    files.write(f"{store[0]}/{name}", SAME[name])
+    [piece] = reader.pieces(store[0])
+    monkeypatch.setattr(type(fsspec.filesystem("memory")), "cat_file", refuse)
+    for action in lambda: list(reader.read(piece)), lambda: reader.pieces(store[0]):
+        with pytest.raises(kind, match=name):
+            action()

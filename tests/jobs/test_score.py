@@ -161,11 +161,12 @@ def test_a_refusal_leaves_earlier_output_intact(tmp_path, text, name, message):
     assert len(list(tmp_path.iterdir())) == 2
 
 
-def test_earlier_scores_in_the_data_folder_are_not_scored_again(tmp_path, frame):
+@pytest.mark.parametrize(("pattern", "name"), [("", "out.csv"), ("", "a/out.parquet"), ("/*.csv", "out.csv")])
+def test_scores_are_not_written_among_the_files_to_be_scored(tmp_path, frame, pattern, name):
     frame.to_csv(tmp_path / "in.csv", index=False)
-    score("model", tmp_path, tmp_path / "out.csv")
     with pytest.raises(InputError, match="one of the files to be scored"):
-        score("model", tmp_path, tmp_path / "out.csv")
+        score("model", f"{tmp_path}{pattern}", tmp_path / name)
+    score("model", f"{tmp_path}/i*.csv", tmp_path / name)
 
 
 def test_the_advice_on_an_ambiguous_number_can_be_followed(tmp_path, capfd):

@@ -6,11 +6,12 @@ import re
 
 import numpy as np
 import pyarrow as pa
+from scipy import stats
 
 from drem_tf.data import splits
 from drem_tf.data.draft import names
 from drem_tf.data.draft.features import feature_kind, is_slice
-from drem_tf.data.draft.sample import Column, sample
+from drem_tf.data.draft.sample import Column, sample, together
 from drem_tf.data.draft.tasks import Task, find_tasks
 from drem_tf.errors import InputError
 from drem_tf.io import cells
@@ -18,47 +19,67 @@ from drem_tf.io import cells
 __all__ = ["draft"]
 
 
-def draft(path: str | os.PathLike[str]) -> str:
-    """The text of a config for the table at `path`."""
-    columns = sample(path)
+def draft(path: str | os.PathLike[str], encoding: str | None = None) -> str:
+    """Drafts a config from the names and values of a table's columns.
+
+    Args:
+        path: A file, a folder or a glob.
+        encoding: That of text files, if it is not UTF-8.
+
+    Returns:
+        The text of a TOML file, with comments on what to check.
+    """
+    columns = sample(path, encoding)
+    listed = ", ".join(column.name for column in columns)
     roles = _find_roles(columns)
+    is_guess = "request" not in roles
+    if is_guess and (guess := _guess_request(columns, roles)):
+        roles["request"] = guess
     rest = [column for column in columns if column not in roles.values()]
     shown = roles["shown"].numbers > 0 if "shown" in roles else np.ones(len(columns[0].values), bool)
-    tasks = find_tasks(rest, shown)
-    listed = ", ".join(column.name for column in columns)
+    tasks = find_tasks(rest, shown, roles)
+    if "baseline" in roles and not _is_fused(roles["baseline"], tasks):
+        del roles["baseline"]
+        rest = [column for column in columns if column not in roles.values()]
+        tasks = find_tasks(rest, shown, roles)
     if not tasks:
         raise InputError(f"No column of {path} holds predictions, such as 0.27. Its columns are: {listed}.")
+    if "request" not in roles:
+        raise InputError(f"No column of {path} groups rows into requests. Its columns are: {listed}.")
+    request = _request_columns(roles, rest)
     used = {n for t in tasks for n in (t.column.name, t.label and t.label.name, t.variance, *t.replicas)}
-    rest = [column for column in rest if column.name not in used]
+    rest = [column for column in rest if column.name not in used and column not in request]
 
     lines = [
         f"# Drafted from {len(shown):,} rows. Check it: docs/input.md describes every setting.",
         "[data]",
+        f"request = {_quoted(request[0].name)}"
+        + "  # A guess: rows that share it form one ranked list." * is_guess,
     ]
-    if "request" in roles:
-        lines.append(f"request = {_quoted(roles['request'].name)}")
-    else:
-        repeating = (c for c in rest if not c.fractional and not c.binary and 1 < c.distinct < len(shown))
-        stand_in = roles.get("user") or next(repeating, None)
-        if stand_in is None:
-            raise InputError(f"No column of {path} groups rows into requests. Its columns are: {listed}.")
-        roles["request"], rest = stand_in, [column for column in rest if column is not stand_in]
-        lines.append(
-            f"request = {_quoted(stand_in.name)}  # A guess: rows that share it form one ranked list."
-        )
+    if len(request) > 1:
+        lines[-1] = f"request = {_list(request)}  # {_quoted(request[-1].name)} alone has several users."
+        roles["request"] = together(request)
     lines += [f"{role} = {_quoted(column.name)}" for role, column in roles.items() if role != "request"]
+    lines += [f"encoding = {_quoted(encoding)}"] * bool(encoding)
     lines += ["", "[tasks]", *(_task_line(task, shown) for task in tasks)]
+    return "\n".join([*lines, "", *_feature_lines(rest, tasks, shown, roles)]) + "\n"
 
-    kinds = {column: feature_kind(column, tasks, shown) for column in rest}
+
+def _feature_lines(
+    rest: list[Column], tasks: list[Task], shown: np.ndarray, roles: dict[str, Column]
+) -> list[str]:
+    feedback = [task.label for task in tasks if task.label]
+    feedback += [column for column in rest if column.binary and names.has(column.name, names.OUTCOME)]
+    kinds = {column: feature_kind(column, tasks, feedback, shown, roles) for column in rest}
     categorical, numeric = ([c for c in rest if kinds[c] == kind] for kind in ("categorical", "numeric"))
     item = [roles["item"]] if "item" in roles and roles["item"].distinct < len(shown) else []
-    lines += ["", "[features]", f"categorical = {_list(item + categorical)}", f"numeric = {_list(numeric)}"]
+    lines = ["[features]", f"categorical = {_list(item + categorical)}", f"numeric = {_list(numeric)}"]
     if left := [column for column in rest if column not in categorical + numeric]:
-        lines.append("# Left out. Add one only if it is known before the request is ranked:")
+        lines.append("# Left out. Add one only if it is known before ranking, and identifies nobody:")
         lines += [f"#   {_quoted(column.name)}: {kinds[column]}" for column in left]
     if slices := [column for column in categorical if is_slice(column, roles["request"])]:
         lines += ["", "[evaluation]", f"slices = {_list(slices[:3])}"]
-    return "\n".join(lines) + "\n"
+    return lines
 
 
 def _find_roles(columns: list[Column]) -> dict[str, Column]:
@@ -67,10 +88,37 @@ def _find_roles(columns: list[Column]) -> dict[str, Column]:
         named = (c for pattern in patterns for c in columns if re.fullmatch(pattern, names.words(c.name)))
         if found := next((c for c in named if c not in roles.values() and _suits(role, c)), None):
             roles[role] = found
-    # Where `score` is the only fraction, it is the prediction.
-    if "baseline" in roles and sum(column.fractional for column in columns) < 2:
-        del roles["baseline"]
     return roles
+
+
+def _guess_request(columns: list[Column], roles: dict[str, Column]) -> Column | None:
+    """The finest column whose equal values lie together, as logs are written a request at a time."""
+    rows = len(columns[0].codes)
+    others = [column for column in columns if column not in roles.values()]
+    repeating = [c for c in others if not c.fractional and not c.binary and 1 < c.distinct < rows]
+    runs = [c for c in repeating if np.count_nonzero(np.diff(c.codes)) < 1.1 * c.distinct <= 0.55 * rows]
+    runs = [c for c in runs if "user" not in roles or roles["user"].is_constant_in(c)]
+    return max(runs, key=lambda c: c.distinct, default=roles.get("user") or next(iter(repeating), None))
+
+
+def _request_columns(roles: dict[str, Column], rest: list[Column]) -> list[Column]:
+    """The request's id, after the day or the user if ids start again."""
+    request, user = roles["request"], roles.get("user")
+    if user is None or user.is_constant_in(request):
+        return [request]
+    days = [c for c in (*roles.values(), *rest) if names.has(c.name, "date|day|dt|ds")]
+    return [next((day for day in days if user.is_constant_in(together([day, request]))), user), request]
+
+
+def _is_fused(column: Column, tasks: list[Task]) -> bool:
+    """Whether it is production's score. One that is just called `score` must follow from the predictions."""
+    if not tasks or names.words(column.name) != "score":
+        return bool(tasks)
+    values = np.stack([column.numbers, *(task.column.numbers for task in tasks)], axis=1)
+    ranks = stats.rankdata(values[~np.isnan(values).any(axis=1)], axis=0)
+    ranks = ranks - (len(ranks) + 1) / 2
+    residuals = ranks[:, 0] - ranks[:, 1:] @ np.linalg.lstsq(ranks[:, 1:], ranks[:, 0], rcond=None)[0]
+    return bool(residuals @ residuals <= 0.25 * ranks[:, 0] @ ranks[:, 0])
 
 
 def _suits(role: str, column: Column) -> bool:
@@ -100,6 +148,7 @@ def _task_line(task: Task, shown: np.ndarray) -> str:
     name, values = task.column.name, task.column.numbers
     settings = {
         "label": task.label and task.label.name,
+        "weight": -1 if task.avoided else None,
         "kind": None if task.kind == "probability" else task.kind,
         "variance": task.variance,
         "replicas": task.replicas,
@@ -107,19 +156,17 @@ def _task_line(task: Task, shown: np.ndarray) -> str:
     inside = ", ".join(f"{key} = {_quoted(value)}" for key, value in settings.items() if value)
     key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
     line = f"{key} = {{ {inside} }}" if inside else f"{key} = {{}}"
+    notes = ["A task to avoid: its weight is below 0."] * task.avoided
     if task.kind == "probability" and not task.column.in_unit_range:
-        return f"{line}  # Goes up to {task.column.known.max():.3g}: divide percentages by 100."
-    if task.label is None:
-        given = task.variance or task.replicas
-        return (
-            line
-            if given
-            else f"{line}  # No label found: give a label or a variance, or it counts as noise-free."
-        )
-    if np.isnan(task.auc):
-        return line
-    means = (np.nanmean(numbers[shown]) for numbers in (values, task.label.numbers))
-    return f"{line}  # mean {next(means):.2g}, label's mean {next(means):.2g}, AUC {task.auc:.2f}"
+        notes.append(f"Goes up to {task.column.known.max():.3g}: divide percentages by 100.")
+    elif task.label is None and not (task.variance or task.replicas):
+        notes.append("No label found: give a label or a variance, or it counts as noise-free.")
+    elif task.label and task.kind == "logit":
+        notes.append("A raw score." + f" AUC {task.auc:.2f}" * (not np.isnan(task.auc)))
+    elif task.label and not np.isnan(task.auc):
+        means = (np.nanmean(numbers[shown]) for numbers in (values, task.label.numbers))
+        notes.append(f"Mean {next(means):.2g}, label's mean {next(means):.2g}, AUC {task.auc:.2f}")
+    return f"{line}  # {' '.join(notes)}" if notes else line
 
 
 def _list(columns: list[Column]) -> str:

@@ -2,13 +2,17 @@
 
 import re
 
-_ID = r"(_?(id|key|uuid))?"
+_ID = r"(_?(ids?|key|uuid|uid|guid|no|hash))?"
 # Alternatives go from the likeliest down.
 ROLES = {
-    "request": (rf"(request|req){_ID}", rf"(query|search|slate|list|page_?view|auction|trace){_ID}|qid|rid",
-                rf"(session|group){_ID}|impression_?id", rf".*(request|query|session){_ID}"),
-    "user": (rf"(user|member|customer|viewer|visitor){_ID}|uid",),
-    "item": (rf"(item|video|product|doc|candidate|ad|post|photo|movie|track|article|content){_ID}|sku",),
+    "request": (rf"(request|req){_ID}",
+                rf"(query|search|srch|serp|slate|list|page_?view|pv|auction|trace){_ID}|qid|rid",
+                r"(rec|reco|recommendation)_?id",
+                rf"(session|group|visit|feed|ranking){_ID}|impression_?id",
+                rf".*(request|query|search|session){_ID}"),
+    "user": (rf"(user|usr|member|customer|cust|viewer|visitor|shopper|buyer|listener|account){_ID}|uid",),
+    "item": (rf"(item|video|product|doc|document|candidate|ad|post|photo|movie|track|article|content){_ID}",
+             rf"(listing|offer|hotel|prop|clip|song|episode|sku){_ID}|asin|vid|docno"),
     "shown": (r"((is|was)_)?(shown|show|impressed|impression|exposed|exposure|displayed|served)",),
     "position": (r"((display|shown|show|item)_)?(position|pos|slot)", r"((display|shown|show)_)rank"),
     "propensity": (r".*propensity.*|pscore|(exposure|logging)_prob(ability)?",),
@@ -21,18 +25,42 @@ ROLES = {
 }  # fmt: skip
 
 RATE = r"p?[a-z]{1,4}tr|p?(ctr|cvr|ctcvr)"
-PREDICTION = rf"{RATE}|p|p\d+|pred|preds|predicted|prediction|prob|proba|probability|logit|expected|est"
+PREDICTION = (
+    rf"{RATE}|p|p\d+|pred|preds|predicted|predictions?|probs?|proba|probability|likelihood|logits?|expected|est"
+    r"|estimated?|hat"
+)
+SCORE = r"scores?|bm25\w*|tfidf|sim|similarity|cosine|dot|affinity|logits?"
+AMOUNT = r"watch|dwell|stay|play|time|duration|seconds|secs?|ms|minutes|revenue|gmv|spend|value|amount|price"
+HISTORIC = r"hist|historic|historical|history|avg|mean|past|prev|last|\d+[dh]"
+AVOID = (
+    r"p?(hated?|disliked?|skip|skipped|report|reported|block|blocked|hide|hid|hidden|muted?|unfollow|unfollowed"
+    r"|unsubscribed?|unsub|refund|refunded|return|returned|cancel|cancell?ed|churn|churned|bounced?|complaint"
+    r"|complain|complained|spam|abandon|abandoned|downvoted?|thumbs_down|dismiss|dismissed|not_interested"
+    r"|negative|neg_feedback|short_view|short_play|quick_exit|swipe_away|swiped_away|chargeback|fraud|htr)"
+)
 OUTCOME = (
     r"play|played|watch|watched|dwell|stay|spent|spend|listen|read|view|viewed|finish|finished|complete|completed"
-    r"|completion|click|clicks|clicked|like|liked|follow|followed|comment|forward|share|shared|hate|skip|skipped"
-    r"|purchase|purchased|order|paid|revenue|gmv|conversion|converted|rating|reward|label|target|feedback"
-    r"|outcome|action|reaction|event|engagement|progress|relevance|status|result"
+    r"|completion|click|clicks|clicked|like|liked|follow|followed|comment|forward|share|shared|tap|tapped"
+    r"|purchase|purchased|order|ordered|paid|revenue|gmv|conversion|converted|rating|reward|label|labels|target"
+    r"|feedback|outcome|action|reaction|event|engagement|progress|relevance|relevant|rel|grade|status|result"
+    rf"|buy|bought|book|booked|booking|cart|checkout|payment|saved?|subscribed?|scroll|y|{AVOID}"
 )
 CATEGORY = (
     r"tab|tag|tags|category|cat|genre|type|channel|source|scene|surface|author|creator|brand|seller|shop|device"
-    r"|platform|os|country|region|city|language|gender|segment|level|degree|hour|weekday"
+    r"|platform|os|country|region|city|language|gender|segment|level|degree|hour|weekday|locale|market|topic"
+    r"|department|vertical|browser"
 )
-QUANTITY = r"duration|length|price|age|popularity|followers|fans|width|height|distance|discount|freshness"
+QUANTITY = (
+    r"duration|length|price|age|popularity|followers|fans|width|height|distance|discount|freshness|stock"
+    r"|stars|starrating|reviews"
+)
+PERSONAL = (
+    r"e_?mail|mail|ip|ipv[46]|addr|address|street|zip|zipcode|postal|postcode|phone|mobile_(no|number)|msisdn|tel"
+    r"|token|cookie|secret|password|passport|ssn|iban|card_(no|number)|fingerprint|idfa|idfv|gaid|imei|mac"
+    r"|user_?agent|ua|login|nickname|surname|birth|birthday|birthdate|dob|lat|lon|lng|latitude|longitude"
+    r"|(user|first|last|full|given|family|customer|member|screen|display)_?name"
+    r"|(user|customer|member|visitor|device|client|account|household|session|anonymous|install)_(id|key|hash|uuid)"
+)
 
 # The usual abbreviation of a prediction, and words in the name of the feedback that it predicts.
 LABELS = {
@@ -44,9 +72,9 @@ LABELS = {
     "lvtr": "long_view|longview",
     "vtr": "finish|finished|complete|completed|view|viewed",
     "htr": "hate|dislike",
-    "cvr": "conversion|converted|purchase|purchased|order",
+    "cvr": "conversion|converted|purchase|purchased|order|ordered|bought|booked",
 }
-_FILLER = rf"{PREDICTION}|is|has|was|label|y|score|rate|ms|s|sec"
+_FILLER = rf"{PREDICTION}|is|has|was|did|label|y|score|rate|ms|s|sec|bool|flag"
 
 
 def words(name: str) -> str:
@@ -60,12 +88,26 @@ def has(name: str, pattern: str) -> bool:
     return bool(re.search(rf"(^|_)({pattern})(_|$)", words(name)))
 
 
+def is_avoided(name: str) -> bool:
+    """Whether it names feedback that is bad to get, such as a hate or a skip."""
+    return has(name, AVOID) and not has(name, rf"(no|non|not|un)_({AVOID})|return_(visit|user)")
+
+
+def is_generic(name: str) -> bool:
+    """Whether a prediction's name leaves open what it predicts, as `model_prob` does."""
+    return not has(name, RATE) and not has(name, f"p?({OUTCOME})") and not has(name, "p")
+
+
 def akin(prediction: str, label: str) -> bool:
     """Whether the names alone say that one predicts the other."""
     if any(has(prediction, f"p?{short}") and has(label, full) for short, full in LABELS.items()):
         return True
     ours, theirs = (
-        [re.sub("e?d?$", "", word) for word in words(name).split("_") if not re.fullmatch(_FILLER, word)]
+        [
+            re.sub(r"(.)\1?(ed|e|s)?$", r"\1", word)
+            for word in words(name).split("_")
+            if not re.fullmatch(_FILLER, word)
+        ]
         for name in (prediction, label)
     )
     return bool(theirs) and "".join(ours) in ("".join(theirs), "p" + "".join(theirs))

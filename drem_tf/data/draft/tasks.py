@@ -1,6 +1,7 @@
 """Which columns are predictions, and which feedback each of them predicts."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,9 +11,15 @@ from drem_tf.config import MAX_TASKS
 from drem_tf.data.draft import names
 from drem_tf.data.draft.sample import Column
 
+_FEW_GRADES = 11
+_CLEAR = 3  # Standard errors by which an AUC must beat chance.
+_TOO_GOOD = 0.97  # No upstream model has such an AUC, but an outcome does.
+
 
 @dataclass
 class Task:
+    """A column of predictions, with the settings that the draft gives it."""
+
     column: Column
     kind: str
     label: Column | None = None
@@ -20,21 +27,18 @@ class Task:
     replicas: list[str] = field(default_factory=list)
     auc: float = float("nan")
 
+    @property
+    def avoided(self) -> bool:
+        """Whether it predicts feedback that is bad to get."""
+        return any(names.is_avoided(column.name) for column in (self.column, self.label) if column)
 
-def find_tasks(columns: list[Column], shown: np.ndarray) -> list[Task]:
+
+def find_tasks(columns: list[Column], shown: np.ndarray, roles: Mapping[str, Column]) -> list[Task]:
     """The predictions among `columns`, each with its label if one fits. `shown` marks rows with feedback."""
     candidates = [c for c in columns if c.fractional or (c.numeric and names.has(c.name, "p[a-z]{1,4}tr"))]
-    labels = [c for c in columns if c.binary]
-
-    def is_prediction(column: Column) -> bool:
-        return names.has(column.name, names.PREDICTION) or any(
-            names.akin(column.name, label.name) and column.in_unit_range for label in labels
-        )
-
-    historic = r"hist|history|avg|mean|past|prev|\d+[dh]"
-    named = [c for c in candidates if is_prediction(c) and not names.has(c.name, historic)]
-    unnamed = [c for c in candidates if c.in_unit_range and not names.has(c.name, names.OUTCOME)]
-    tasks = {column.name: Task(column, _kind(column)) for column in named or unnamed}
+    predictions = _predictions(candidates, [c for c in columns if c.binary], shown, roles)
+    predictions = predictions or [c for c in columns if c.numeric and names.has(c.name, names.SCORE)]
+    tasks = {column.name: Task(column, _kind(column)) for column in predictions}
     for column in candidates:
         match = re.fullmatch(
             r"(.+?)[_ ](?:(var|variance)|(?:replica|seed|rep)_?\d+|(std|sd))", column.name, re.I
@@ -46,13 +50,13 @@ def find_tasks(columns: list[Column], shown: np.ndarray) -> list[Task]:
             elif not match[3]:
                 tasks[match[1]].replicas.append(column.name)
     found = list(tasks.values())[:MAX_TASKS]
-    _pair(found, [c for c in columns if c.numeric and c not in (named or unnamed)], shown)
+    _pair(found, [c for c in columns if c.numeric and c not in predictions], shown)
     return found
 
 
 def auc(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     """The AUC over rows that have both, and how many standard errors it lies above chance."""
-    positive, negative = (np.sort(scores[(labels == value) & ~np.isnan(scores)]) for value in (1, 0))
+    positive, negative = (np.sort(scores[rows & ~np.isnan(scores)]) for rows in (labels > 0, labels <= 0))
     if not len(positive) or not len(negative):
         return float("nan"), 0.0
     below = np.searchsorted(negative, positive, "left") + np.searchsorted(negative, positive, "right")
@@ -60,15 +64,77 @@ def auc(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     return area, (area - 0.5) / np.sqrt((1 / len(positive) + 1 / len(negative)) / 12)
 
 
+def follows_feedback(column: Column, label: Column, shown: np.ndarray) -> bool:
+    """Whether it leaves its usual value, or is filled in, only where a label is 1, or only where it is 0."""
+    rows = shown & ~np.isnan(label.numbers)
+    positive, codes = label.numbers[rows] > 0, column.codes[rows]
+    for side in positive, ~positive:
+        if side.any() and not side.all():
+            unusual = codes != np.bincount(codes[~side]).argmax()
+            by_chance = unusual.sum() * (1 - side.mean())  # So many would be on the other side.
+            surprise = -unusual[side].sum() * np.log(side.mean())
+            if surprise > np.log(1e4) and unusual[~side].sum() <= by_chance / 20:
+                return True
+    return False
+
+
+def _predictions(
+    candidates: list[Column], labels: list[Column], shown: np.ndarray, roles: Mapping[str, Column]
+) -> list[Column]:
+    """Those that are named as predictions or scores, and those with unknown names that act like them."""
+    outcomes = [label for label in labels if names.has(label.name, names.OUTCOME)]
+    candidates = [c for c in candidates if not names.has(c.name, names.HISTORIC)]
+
+    def is_named(column: Column) -> bool:
+        if names.has(column.name, names.PREDICTION):
+            return True
+        if column.in_unit_range and any(names.akin(column.name, label.name) for label in labels):
+            return True
+        return names.has(column.name, names.SCORE) and varies(column)
+
+    def varies(column: Column) -> bool:
+        """A hotel's review score is the same in every request, and a user's score for every item."""
+        repeats = [
+            c for role, c in roles.items() if role in ("request", "item") and c.distinct < len(shown) / 2
+        ]
+        graded = column.distinct <= min(_FEW_GRADES, len(shown) / 4)
+        return not graded and not any(column.is_constant_in(group) for group in repeats)
+
+    def is_unexplained(column: Column) -> bool:
+        if names.has(column.name, f"{names.OUTCOME}|{names.QUANTITY}|{names.PERSONAL}"):
+            return False
+        only_if_shown = np.count_nonzero(~shown) > _FEW_GRADES and np.ptp(column.codes[~shown]) == 0
+        return not only_if_shown and not any(follows_feedback(column, label, shown) for label in outcomes)
+
+    def ranks_feedback(column: Column) -> bool:
+        areas = [auc(column.numbers[shown], label.numbers[shown]) for label in outcomes]
+        return (
+            varies(column) and any(errors > _CLEAR + 1 for _, errors in areas) and max(areas)[0] < _TOO_GOOD
+        )
+
+    named = list(filter(is_named, candidates))
+    others = [c for c in candidates if c not in named and is_unexplained(c)]
+    chosen = named + [c for c in others if (c.in_unit_range and not named) or ranks_feedback(c)]
+    return [c for c in candidates if c in chosen] or list(filter(varies, others))
+
+
 def _kind(column: Column) -> str:
-    if names.has(column.name, "logit") or column.known.min() < 0:
+    if names.has(column.name, "logits?") or column.known.min() < 0:
         return "logit"
     # A rate above 1 is a percentage. It stays a probability, so that the reader says what is wrong.
-    return "probability" if column.in_unit_range or names.has(column.name, names.RATE) else "amount"
+    if column.in_unit_range or (
+        names.has(column.name, names.RATE) and not names.has(column.name, names.SCORE)
+    ):
+        return "probability"
+    is_amount = names.has(column.name, f"{names.AMOUNT}|{names.QUANTITY}|expected")
+    return "amount" if is_amount and not names.has(column.name, names.SCORE) else "logit"
 
 
 def _pair(tasks: list[Task], labels: list[Column], shown: np.ndarray) -> None:
-    """Gives each label to at most one task, so that the evidence in all is the greatest."""
+    """Gives each label to at most one task, so that the evidence in all is the greatest.
+
+    A raw score that is then left over shares the feedback that it ranks best, as several often predict one.
+    """
     evidence = np.zeros((len(tasks), len(labels)))
     for row, task in enumerate(tasks):
         for place, label in enumerate(labels):
@@ -77,8 +143,24 @@ def _pair(tasks: list[Task], labels: list[Column], shown: np.ndarray) -> None:
     for row, place in zip(*optimize.linear_sum_assignment(evidence, maximize=True), strict=True):
         if evidence[row, place] > 0:
             tasks[row].label = labels[place]
-            if labels[place].binary:
-                tasks[row].auc = auc(tasks[row].column.numbers[shown], labels[place].numbers[shown])[0]
+    grades = [c for c in labels if 1 < len(np.unique(c.known)) <= _FEW_GRADES and not c.fractional]
+    outcomes = [c for c in grades if names.has(c.name, names.OUTCOME) and not names.is_avoided(c.name)]
+    for task in tasks:
+        is_raw = task.kind == "logit" or (task.kind == "probability" and not _names_its_label(task.column))
+        if task.label is None and is_raw:
+            fitting = outcomes or [c for c in grades if c.binary]
+            fitting = [c for c in fitting if c.binary or task.kind == "logit"]
+            areas = {c: auc(task.column.numbers[shown], c.numbers[shown]) for c in fitting}
+            best = max(fitting, key=lambda c: areas[c][1], default=None)
+            if best and (areas[best][1] > _CLEAR or (outcomes == [best] and areas[best][1] > -_CLEAR)):
+                task.label = best
+        if task.label and task.kind != "amount":
+            task.auc = auc(task.column.numbers[shown], task.label.numbers[shown])[0]
+
+
+def _names_its_label(column: Column) -> bool:
+    """`pltr` and `p_like` predict a like, and no other feedback however well they rank it."""
+    return bool(names.has(column.name, names.PREDICTION) and not names.is_generic(column.name))
 
 
 def _evidence(task: Task, label: Column, shown: np.ndarray) -> float:
@@ -86,10 +168,19 @@ def _evidence(task: Task, label: Column, shown: np.ndarray) -> float:
     by_name = 2.0 * names.akin(task.column.name, label.name)
     rows = shown & ~np.isnan(task.column.numbers + label.numbers)
     predicted, observed = task.column.numbers[rows], label.numbers[rows]
+    if task.kind == "amount":
+        return by_name or _amount_evidence(predicted, observed, label)
     if task.kind != "probability" or not predicted.any() or not observed.any():
         return by_name
     gap = abs(np.log(predicted.mean() / observed.mean()))
     if gap > np.log(2):
         return by_name
     area, errors = auc(predicted, observed)
-    return by_name + (area - gap / 4 if errors > 3 else 0.0)
+    return by_name + (area - gap / 4 if errors > _CLEAR else 0.0)
+
+
+def _amount_evidence(predicted: np.ndarray, observed: np.ndarray, label: Column) -> float:
+    if not names.has(label.name, names.OUTCOME) or not len(observed) or observed.min() < 0:
+        return 0.0
+    area, errors = auc(predicted, observed - np.median(observed))
+    return area if errors > _CLEAR and 0.5 * observed.mean() < predicted.mean() < 2 * observed.mean() else 0.0

@@ -13,7 +13,7 @@ import pyarrow as pa
 from drem_tf.data.hashing import mix, uniform
 from drem_tf.data.splits import SPLITS
 from drem_tf.errors import InputError
-from drem_tf.io import writer
+from drem_tf.io import files, writer
 from drem_tf.jobs.kuairand.interactions import interactions
 
 TASKS = {
@@ -56,12 +56,12 @@ def prepare(folder: str | os.PathLike[str], out: str | os.PathLike[str], seed: i
     """Writes kuairand_scored.parquet and kuairand.toml in `out`, and returns their paths."""
     data, config = (os.path.join(out, name) for name in ("kuairand_scored.parquet", "kuairand.toml"))
     table = scored_table(folder, seed)
-    with writer.replacing(data) as file:
+    with files.replacing(data) as file:
         writer.write([table], file, data)
     if os.path.exists(config):
         _logger.info(f"Keeping the config that is already at {config}")
     else:
-        with writer.replacing(config) as file:
+        with files.replacing(config) as file:
             file.write(_CONFIG.encode())
     return data, config
 

@@ -7,8 +7,7 @@ import os
 import pyarrow as pa
 
 from drem_tf.errors import InputError
-from drem_tf.io import cells, reader, text_files
-from drem_tf.io.files import LOCAL
+from drem_tf.io import cells, files, reader, sql
 
 _FIRST_DAY, _SECOND_WEEK = 20220425, 20220502
 _HISTORY_LENGTH = 50
@@ -49,7 +48,7 @@ def interactions(folder: str | os.PathLike[str]) -> pa.Table:
     The official download's logs reach further back, and supply those totals. A cut that starts on 25 April
     has them in a `history_*` file. `video_features_statistic` is not used: it averages over the future.
     """
-    paths = sorted(path for path, _ in LOCAL.list(os.fspath(folder)) if reader.format_of(path))
+    paths = [file.path for file in files.find(folder) if reader.format_of(file.path)]
 
     def named(pattern: str) -> list[str]:
         return [path for path in paths if fnmatch.fnmatch(os.path.basename(path), pattern)]
@@ -66,9 +65,9 @@ def interactions(folder: str | os.PathLike[str]) -> pa.Table:
     }
     if named("history_*"):
         tables["history"] = needed("history_*", "user_id video_id is_like long_view")
-    with text_files.connect() as database:
+    with sql.connect() as database:
         for name, table in tables.items():
-            rows = text_files.relation(database, table)
+            rows = sql.relation(database, table)
             (rows.distinct() if name in ("users", "videos") else rows).create_view(name)
         if "history" not in tables:
             database.sql(_RECENT_HISTORY).create_view("history")

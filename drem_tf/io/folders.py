@@ -1,0 +1,138 @@
+"""Which of the files in a folder or a glob make up the table, so that each row is read once."""
+
+import fnmatch
+import glob
+import logging
+import os
+import re
+import urllib.parse
+
+from drem_tf.errors import InputError
+from drem_tf.io import files
+
+# What a table format keeps beside its data. Such a folder also holds rows that were deleted or replaced.
+_TABLE_LOGS = {
+    "Delta Lake": r"_delta_log/",
+    "Apache Hudi": r"\.hoodie/",
+    "Apache Iceberg": r"metadata/[^/]*\.metadata\.json(\.gz)?",
+    "Apache Paimon": r"snapshot/snapshot-\d+",
+    "Hive ACID": r"(delete_)?delta_\d{7}_\d{7}(_\w+)?/",
+}
+_LOG_FOLDERS = ("_delta_log", ".hoodie", "metadata")
+# Any other file may hold rows, so it is read or refused, and never passed over.
+_NOT_DATA = re.compile(
+    r"(read_?me|licen[cs]e|copying|notice|changelog|makefile)(\.txt)?"
+    r"|((.*[._-])?(manifest|schema|metadata)|metrics|config|noise|dataset_info|state)(\.json)?"
+    r"|.*\.(md|rst|html?|pdf|docx?|png|jpe?g|svg|toml|ya?ml|ini|cfg|sql|py|ipynb|sh|crc|md5|sha\d+(sum)?|lock)"
+    r"|thumbs\.db|(md5|sha\d+)sums|~\$.*|(success|done)",
+    re.IGNORECASE,
+)
+_UNFINISHED = re.compile(r".*\.(tmp|temp|part|partial|inprogress|crdownload|_COPYING_)")
+_FORM = re.compile(
+    r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|orc|feather|arrow|xlsx|gz|zst|bz2|xz|bak|old))+~?$"
+)
+
+_logger = logging.getLogger(__name__)
+
+
+def table_files(pattern: str) -> list[files.File]:
+    """The files of the table that a path or a glob names, in order of path."""
+    hidden_logs = []
+
+    def keep(below: str) -> bool:
+        hidden_logs.extend(_table_logs(below))
+        return not _is_hidden(below)
+
+    found = files.find(pattern, keep)
+    if [file.path for file in found] == [pattern]:
+        return found
+    _refuse_table_formats(pattern, hidden_logs)
+    kept = []
+    for file in found:
+        name = os.path.basename(file.path)
+        if _NOT_DATA.fullmatch(name) or (name.lower().endswith(".txt") and _is_prose(file)):
+            _logger.warning("Leaving out %s, which is not a table", file.path)
+        elif _UNFINISHED.fullmatch(name):
+            raise InputError(
+                f"{file.path} is named as a file that is still being written. Wait, or remove it."
+            )
+        # Spark and Hive write an empty file for a partition with no rows.
+        elif file.size or not re.match(r"part-|\d+_\d+", name):
+            kept.append(file)
+    _refuse_copies(kept)
+    if not kept:
+        problem = "holds no rows" if found else "does not exist, or holds no files"
+        raise InputError(f"{pattern} {problem}. Give a table's file, a folder of such files, or a glob.")
+    return kept
+
+
+def partition(path: str, pattern: str) -> tuple[tuple[str, str | None], ...]:
+    """The columns that a file's folders supply when they are named `column=value`."""
+    below = "" if path == pattern else path.removeprefix(os.path.dirname(_root(pattern)))
+    folders = [folder.split("=", 1) for folder in below.split("/")[:-1] if "=" in folder]
+    return tuple(
+        (name, None if value == "__HIVE_DEFAULT_PARTITION__" else urllib.parse.unquote(value))
+        for name, value in folders
+    )
+
+
+def would_hold(pattern: str, path: str) -> bool:
+    """Whether a new file at `path` would be one of the `table_files` of a folder or a glob."""
+    root = _root(pattern)
+    start, target = (each if files.is_url(each) else os.path.realpath(each) for each in (root or ".", path))
+    if not target.startswith(f"{start.rstrip('/')}/") or _is_hidden(
+        below := target[len(start) :].lstrip("/")
+    ):
+        return False
+    parts, wanted = below.split("/"), pattern.removeprefix(root).strip("/")
+    if "**" in wanted:
+        return fnmatch.fnmatchcase(below, wanted.replace("**/", "*"))
+    steps = wanted.split("/") if wanted else []
+    return len(steps) <= len(parts) and all(map(fnmatch.fnmatchcase, parts, steps))
+
+
+def _root(pattern: str) -> str:
+    """The folder in which the search starts."""
+    if glob.has_magic(pattern) and (files.is_url(pattern) or not os.path.exists(pattern)):
+        return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+    return pattern.rstrip("/")
+
+
+def _is_hidden(below: str) -> bool:
+    return any(part.startswith((".", "_")) and "=" not in part for part in below.split("/"))
+
+
+def _table_logs(below: str) -> list[str]:
+    return [name for name, mark in _TABLE_LOGS.items() if re.search(rf"(^|/){mark}$", below)]
+
+
+def _refuse_table_formats(pattern: str, names: list[str]) -> None:
+    """A glob or a partition's folder does not reach the log, so that is also sought at the table's top."""
+    root = files.absolute(_root(pattern))
+    tops = {root, re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", root)} - {"" if glob.has_magic(pattern) else root}
+    for folder in (f"{top}/{name}" for top in tops if not top.endswith("/") for name in _LOG_FOLDERS):
+        for child in files.children(folder):
+            names += _table_logs(f"{os.path.basename(folder)}/") + _table_logs(f"metadata/{child}")
+    if names:
+        raise InputError(
+            f"{pattern} is in the {names[0]} table format, whose files also hold rows that were deleted or "
+            "replaced. Export the live rows to Parquet with that format's own tools."
+        )
+
+
+def _refuse_copies(found: list[files.File]) -> None:
+    first: dict[str, str] = {}
+    for file in found:
+        if (other := first.setdefault(_FORM.sub("", file.path.rstrip("~")), file.path)) != file.path:
+            raise InputError(
+                f"{other} and {file.path} look like one table in two forms, whose rows would count twice. "
+                "Remove or rename one, or give a glob that names only one."
+            )
+
+
+def _is_prose(file: files.File) -> bool:
+    """Whether a small file has no cell that is a number, and so no prediction."""
+    if file.size > 1 << 20:
+        return False
+    text = files.read(file.path).replace(b"\0", b"")
+    return not re.search(rb'(?m)[,;\t|\x01] ?"?-?[\d.]+"?([,;\t|\x01]|\r?$)|(^|\s)"?-?0[.,]\d', text)

@@ -1,0 +1,141 @@
+"""JSON Lines, or a JSON list of objects, through DuckDB."""
+
+import contextlib
+import glob
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from drem_tf.io import failures, files, limits, sql
+from drem_tf.io.limits import Unreadable
+from drem_tf.io.pieces import Piece, Wanted, plain
+from drem_tf.io.text import Lines
+
+_BLOCK = 4 << 20
+_READ = "FROM read_json(getvariable('path'), records = true, hive_partitioning = false, {})"
+# Every line is sampled, as a key may first appear in the last one.
+_INFER = _READ.format("sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0")
+_TYPED = _READ.format("columns = getvariable('types')")
+_KEYS = "SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects(getvariable('path'))"
+# An integer that a float would round.
+_LONG_INTEGER = r"(^|[:,\[])-?\d{16,}($|[,}\]])"
+_MIXED = r"\bJSON(?=$|[\[,)])"  # The type of values that have no other in common.
+_STEPS = np.zeros(256, np.int8)
+_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def read_json(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table]:
+    """The schema as an empty table, and then the rows. A missing key is a missing value."""
+    with _connected(file, piece, wanted.encoding) as database:
+        # A key that has both 1 and "a" for values is read as text.
+        types = {
+            name: "JSON" if name in wanted.as_json else re.sub(_MIXED, "VARCHAR", type)
+            for name, type in piece.known["types"].items()
+        }
+        schema = _rows(database, types, "LIMIT 0").to_arrow_table().schema
+        yield schema.empty_table()
+        types = {schema.names[at]: types[schema.names[at]] for at in wanted.places(schema)}
+        for batch in _rows(database, types).to_arrow_reader(wanted.rows):
+            yield pa.Table.from_batches([batch])
+
+
+def inexact_keys(file: BinaryIO, piece: Piece, encoding: str | None) -> set[str]:
+    """The keys whose values would change if they were all given one type."""
+    with _connected(file, piece, encoding) as database:
+        types = piece.known["types"]
+        mixed = {name for name, type in types.items() if re.search(_MIXED, type)}
+        floats = [name for name, type in types.items() if "DOUBLE" in type and name not in mixed]
+        if not floats:
+            return mixed
+        checks = ", ".join(f"bool_or(regexp_matches({_quoted(name)}, '{_LONG_INTEGER}'))" for name in floats)
+        found = _rows(database, dict.fromkeys(floats, "JSON")).aggregate(checks).fetchone()
+        return mixed | {name for name, long in zip(floats, found, strict=True) if long}
+
+
+@contextlib.contextmanager
+def _connected(file: BinaryIO, piece: Piece, encoding: str | None) -> Iterator[Any]:
+    """A DuckDB in which the variable `path` names the file, whose types the piece then knows."""
+    import duckdb
+
+    try:
+        with _as_utf8(file, piece, encoding) as path, sql.connect() as database:
+            database.execute("SET VARIABLE path = ?", [glob.escape(path)])
+            if "types" not in piece.known:
+                piece.known["types"] = _types(database)
+            yield database
+    except (duckdb.Error, OSError) as error:
+        if isinstance(error, duckdb.InterruptException):
+            raise KeyboardInterrupt from None
+        if isinstance(error, OSError) and "Invalid Input" not in str(error):
+            raise
+        # What follows DuckDB's first sentence is advice on options that are not the user's to set.
+        reason = " ".join(re.split(r"\n\n|Try ", str(error))[0].split())
+        reason = re.sub(r'^\w[\w ]* Error: | in file "[^"]*"', "", reason)
+        raise Unreadable(
+            f"is cut short, or is not JSON with an object for each row. {reason[:300]}"
+        ) from error
+
+
+def _rows(database: Any, types: dict[str, str], limit: str = "") -> Any:
+    return database.execute("SET VARIABLE types = ?", [types]).sql(f"{_TYPED} {limit}")
+
+
+def _types(database: Any) -> dict[str, str]:
+    found = database.sql(_INFER)
+    types = dict(zip(found.columns, map(_unguessed, found.types), strict=True))
+    # DuckDB calls the second of the keys "a" and "A" "A_1", and then finds no values for it.
+    if any(plain(name[:-2]) in map(plain, types) for name in types if name.endswith("_1")):
+        for key in {key for (key,) in database.execute(_KEYS).fetchall()} - types.keys():
+            raise Unreadable(f"has the key {key!r} in more than one letter case. Use one spelling.")
+    return types
+
+
+def _unguessed(type: Any) -> str:
+    """A type in which strings stay strings. DuckDB would respell those that look like times or UUIDs."""
+    if type.id == "list":
+        return f"{_unguessed(type.children[0][1])}[]"
+    if type.id == "struct":
+        fields = (f"{_quoted(name)} {_unguessed(child)}" for name, child in type.children)
+        return f"STRUCT({', '.join(fields)})"
+    return "VARCHAR" if str(type).startswith(("DATE", "TIME", "UUID")) else str(type)
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+@contextlib.contextmanager
+def _as_utf8(file: BinaryIO, piece: Piece, encoding: str | None) -> Iterator[str]:
+    """The path of a local file with the checked text. That is the piece's own, if DuckDB can read it."""
+    as_it_is = not (piece.codec or encoding or files.is_url(piece.path) or file.read(1) == b"\xef")
+    file.seek(0)
+    if as_it_is:
+        if "types" not in piece.known:
+            for _ in _checked(Lines(file, None, None)):
+                pass
+        yield os.path.abspath(piece.path)
+        return
+    with failures.needing_space(f"unpack {piece.path}"), tempfile.NamedTemporaryFile(prefix="drem-") as copy:
+        copy.writelines(_checked(Lines(file, piece.codec, encoding)))
+        copy.flush()
+        yield copy.name
+
+
+def _checked(lines: Lines) -> Iterator[bytes]:
+    """The file's blocks. DuckDB crashes on values that are nested very deep, so the brackets are counted."""
+    depth, in_string = 0, False
+    while block := lines.read(_BLOCK, any_length=True):
+        unescaped = block.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in block else block
+        marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
+        if len(marks):
+            quoted = np.logical_xor.accumulate(marks == ord('"')) ^ in_string
+            depths = depth + np.cumsum(np.where(quoted, 0, _STEPS[marks]))
+            limits.check_depth(depths.max())
+            depth, in_string = max(depths[-1], 0), quoted[-1]
+        yield block

@@ -1,0 +1,87 @@
+"""What a format's reader is given: the part of a file to read, and what is wanted from it."""
+
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from drem_tf.io import limits
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The unit of work of one reader: some row groups of a Parquet file, or the whole of any other file.
+
+    Attributes:
+        path: The file.
+        format: A key of `reader.FORMATS`.
+        size: The bytes of the whole file.
+        rows: About how many candidates it holds. Where that is estimated, it is on the high side.
+        partition: The columns that folders named `column=value` supply.
+        codec: The compression of a text file.
+        row_groups: The row groups of a Parquet file.
+        first_row: How many of the file's rows come before these.
+        known: What is costly to find out twice, such as the `schema`.
+    """
+
+    path: str
+    format: str
+    size: int
+    rows: int
+    partition: tuple[tuple[str, str | None], ...] = ()
+    codec: str | None = None
+    row_groups: tuple[int, ...] = ()
+    first_row: int = 0
+    known: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def untyped(self) -> bool:
+        """Whether every cell arrives as text, whatever it stands for."""
+        return self.format in ("csv", "excel")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to read.
+
+    Attributes:
+        rows: The most rows in a batch, where the format lets that be chosen.
+        columns: The `plain` names of the columns that are needed, or None for all.
+        encoding: That of a text file, if it is not UTF-8.
+        as_json: The keys of a JSON file whose values are to stay JSON text.
+    """
+
+    rows: int
+    columns: frozenset[str] | None = None
+    encoding: str | None = None
+    as_json: frozenset[str] = frozenset()
+
+    def places(self, schema: pa.Schema) -> list[int]:
+        """The positions of the columns that are needed, or that have a needed one nested in them.
+
+        Failing any, it gives the first, so that the rows can still be counted.
+        """
+        names = [names_in(column) for column in schema]
+        return [at for at, own in enumerate(names) if self.columns is None or own & self.columns] or [0]
+
+
+def plain(name: str) -> str:
+    """A column's name without its letter case and stray spaces."""
+    return "_".join(unicodedata.normalize("NFC", name).split()).casefold()
+
+
+def names_in(column: pa.Field, depth: int = 1) -> set[str]:
+    """The `plain` names of a column and of the fields in it. A field goes by `pctr` and by `items.pctr`."""
+    limits.check_depth(depth)
+    name, type = plain(column.name), column.type
+    if is_list(type):
+        return names_in(pa.field(name, type.value_type), depth + 1)
+    fields = [type[at] for at in range(type.num_fields)] if pa.types.is_struct(type) else []
+    inner = {each for child in fields for each in names_in(child, depth + 1)}
+    return {name, *inner, *(f"{name}.{each}" for each in inner)}
+
+
+def is_list(type: pa.DataType) -> bool:
+    """Whether it is any of Arrow's kinds of list."""
+    return pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)

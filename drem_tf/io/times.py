@@ -1,0 +1,151 @@
+"""A column of times, however it was stored or spelled, as numbers that put it in order."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drem_tf.errors import InputError
+from drem_tf.io import cells, sql
+
+# Besides a strptime pattern, `data.time_format` may be one of these orders, or `NUMBER`.
+ORDERS = {
+    "DMY": ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y", "%d.%m.%y", "%d.%m.%Y"),
+    "MDY": ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y"),
+    "YMD": ("%y/%m/%d", "%y-%m-%d", "%y.%m.%d"),
+}
+NUMBER = "number"
+
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")
+_CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "T%H:%M:%S")
+_ISO = r"""CASE WHEN regexp_matches(t, '^\d{4}[-/.]')
+    THEN try_cast(replace(t[:8], '.', '-') || t[9:] AS TIMESTAMPTZ) END"""
+_SPELLED = "try_strptime(t, getvariable('formats'))::TIMESTAMPTZ"
+_ADVICE = 'Set data.time_format to "DMY", "MDY" or "YMD", or to a pattern such as "%d/%m/%Y %H:%M".'
+
+
+def to_times(values: pa.Array, decimal: str | None, time_format: str | None) -> np.ndarray:
+    """Seconds since 1970 in UTC, with NaN for a missing value. Plain numbers keep their own unit.
+
+    No value's reading depends on another's. With no `time_format`, a date that could be two days is refused.
+    """
+    values = cells.decoded(values)
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        micros = values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False)
+        return micros.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+    has_pattern = time_format not in (None, NUMBER, *ORDERS)
+    numbers = None if has_pattern and cells.is_text(values) else _numbers(values, decimal)
+    if numbers is not None and not has_pattern:
+        return numbers
+    if time_format == NUMBER:
+        return cells.to_numbers(values, decimal)
+    texts, indices = _distinct(values)
+    if has_pattern:
+        # A number has lost the zero of 01042024, or that of 31.10.
+        texts = pc.replace_substring_regex(texts, r"^(\d(\d\d)+)$", r"0\1")
+        if pa.types.is_floating(values.type):
+            texts = pc.replace_substring_regex(texts, r"^(\d+\.\d)$", r"\10")
+        readings = _parse(texts, _SPELLED, [time_format])[None]
+        if (
+            numbers is not None and np.isnan(readings).all()
+        ):  # The pattern is meant for the table's text files.
+            return numbers
+    else:
+        readings = _readings(texts, [time_format] if time_format else list(ORDERS))
+    earliest, latest = np.fmin.reduce(readings), np.fmax.reduce(readings)
+    form = f"in the form {time_format}" if time_format else "in a form that is known"
+    cells.refuse((np.isnan(earliest) & ~cells.is_missing(texts))[indices], f"not a time {form}. {_ADVICE}")
+    cells.refuse((earliest < latest)[indices], f"ambiguous: which part is the day? {_ADVICE}")
+    return earliest[indices]
+
+
+def settle(parts: Iterable[pa.Array], decimal: str | None, column: str) -> str | None:
+    """The one order in which a whole column's dates can be read, if they need one and there is only one.
+
+    It takes no more of the column's `parts` than it needs, which is usually the first.
+    """
+    orders, dates = list(ORDERS), np.zeros(0)
+    for values in map(cells.decoded, parts):
+        if pa.types.is_temporal(values.type):
+            return None
+        if (numbers := _numbers(values, decimal)) is not None:
+            dates = np.union1d(dates, pc.unique(pa.array(numbers[~np.isnan(numbers)])))
+            if not _as_dates(dates):
+                return None
+            continue
+        readings = _readings(_distinct(values)[0], orders)
+        known = ~np.isnan(readings)
+        if len(orders) == len(ORDERS) and (readings == readings[0])[:, known.any(axis=0)].all():
+            return None
+        orders = [order for order, own in zip(orders, known, strict=True) if (own == known.any(axis=0)).all()]
+        if len(orders) < 2:
+            return next(iter(orders), None)
+    for pattern, days in _as_dates(dates).items():
+        if (np.diff(days) < 0).any():
+            raise InputError(
+                f"The times in column {column!r} are ambiguous. They may be dates such as {dates[-1]:.14g}, "
+                f'which do not sort as numbers. Set data.time_format to a pattern such as "{pattern}", '
+                f'or to "{NUMBER}".'
+            )
+    return None
+
+
+def _as_dates(numbers: np.ndarray) -> dict[str, np.ndarray]:
+    """The patterns that do not start with the year and fit all of the numbers, with the days they give."""
+    found = {}
+    for pattern, digits, years in [
+        ("{}.{}", np.where(np.abs(numbers * 100 - (numbers * 100).round()) < 1e-3, numbers * 100, 0), 1),
+        ("{}{}", numbers, 1),
+        ("{}{}%y", numbers, 100),
+        ("{}{}%Y", numbers, 10_000),
+        ("{}{}%Y%H%M", numbers // 1e4, 10_000),
+        ("{}{}%Y%H%M%S", numbers // 1e6, 10_000),
+    ]:
+        rest, year = np.divmod(digits.round(), years)
+        first, second = np.divmod(rest, 100)
+        fits = (first >= 1) & (second >= 1) & ((years < 10_000) | (np.abs(year - 2040) <= 60))
+        fits &= (numbers == numbers.round()) | ("." in pattern)
+        for day, month, order in (first, second, ("%d", "%m")), (second, first, ("%m", "%d")):
+            if (fits & (day <= 31) & (month <= 12)).all():
+                found[pattern.format(*order)] = (year * 100 + month) * 100 + day
+    return found
+
+
+def _numbers(values: pa.Array, decimal: str | None) -> np.ndarray | None:
+    try:
+        cells.to_numbers(values[:100], decimal)  # Most text is not numbers, and that is slow to find for all.
+        return cells.to_numbers(values, decimal).astype(np.float64)
+    except cells.BadCell:
+        return None
+
+
+def _distinct(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    encoded = cells.to_text(values).dictionary_encode()
+    return pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
+
+
+def _readings(texts: pa.Array, orders: list[str]) -> np.ndarray:
+    """[orders, texts] seconds, or NaN where a text is no time in that order."""
+
+    def formats(dates: Iterable[str]) -> list[str]:
+        return [date + clock for date in dates for clock in _CLOCKS]
+
+    clear = _parse(texts, f"coalesce({_ISO}, {_SPELLED})", [*formats(_NAMED_MONTHS), "%Y%m%dT%H%M%S"])
+    readings = np.tile(clear, (len(orders), 1))
+    if (rest := np.isnan(clear)).any():
+        for reading, order in zip(readings, orders, strict=True):
+            reading[rest] = _parse(pc.filter(texts, rest), _SPELLED, formats(ORDERS[order]))
+    return readings
+
+
+def _parse(texts: pa.Array, expression: str, formats: list) -> np.ndarray:
+    import duckdb
+
+    with sql.connect() as database:
+        database.execute("SET VARIABLE formats = ?", [formats])
+        try:
+            times = sql.relation(database, pa.table({"t": texts})).select(f"epoch({expression})")
+            return times.to_arrow_table().column(0).to_numpy()
+        except duckdb.InvalidInputException as error:
+            raise InputError(f"data.time_format cannot be used. {error}") from error
