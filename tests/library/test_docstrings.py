@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 from pathlib import Path
 
 import keras
@@ -27,3 +28,15 @@ def test_the_examples_print_what_they_say(name, tmp_path, monkeypatch):
     options = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
     failed, attempted = doctest.testmod(importlib.import_module(name), extraglobs=KNOWN, optionflags=options)
     assert attempted and not failed
+
+
+@pytest.mark.parametrize("kind", ["layers", "losses", "metrics", "ops"])
+def test_help_is_complete_on_everything_public(kind):
+    module = getattr(drem_tf, kind)
+    for name in module.__all__:
+        subject = getattr(module, name)
+        if subject.__module__ == "drem_tf.ops.scales":
+            continue
+        assert ">>> " in subject.__doc__ and ("Returns:" in subject.__doc__ or name == "Wins"), name
+        for argument in inspect.signature(subject.__init__ if name[0].isupper() else subject).parameters:
+            assert argument in ("self", "args") or name == "Wins" or f"{argument}:" in subject.__doc__, name
