@@ -1,8 +1,13 @@
-"""The TFX pipeline: its components, one factory (`pipeline.build`) and the ways to run it (`runner`)."""
+"""The TFX pipeline: its components, one factory (`pipeline.build`), and `runner` and `spec`, which use it."""
 
 import os
 
 import beam  # noqa: F401  Its settings must be made before TFX imports Google's client libraries.
 
-# Left unset, TensorFlow Transform switches to Keras 2 on import, and TensorFlow Probability then fails.
-os.environ["TF_USE_LEGACY_KERAS"] = "0"
+# Where this is unset, importing TensorFlow Transform sets it to 1, and so switches `tf.keras` to Keras 2.
+if "TF_USE_LEGACY_KERAS" not in os.environ:
+    os.environ["TF_USE_LEGACY_KERAS"] = "0"
+    try:
+        import tensorflow_transform  # noqa: F401
+    finally:
+        del os.environ["TF_USE_LEGACY_KERAS"]

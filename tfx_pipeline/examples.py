@@ -16,7 +16,7 @@ from tfx_bsl.coders import example_coder
 
 from drem_tf.config import Config
 from drem_tf.data import columns, grouping
-from drem_tf.data.requests import Requests
+from drem_tf.data.requests import Requests, as_text
 from drem_tf.io import files
 
 _PARSED_BYTES = 2**25
@@ -51,10 +51,6 @@ def decode(records: Sequence[bytes], config: Config, also: Sequence[str] = ()) -
     arrays = [_to_arrow(lists[sources[name]].values, type) for name, type in types.items()]
     offsets = lists[sources[config.data.request_id]].row_splits.numpy().astype(np.int64)
     return Requests(pa.table(arrays, list(types)), offsets, config)
-
-
-def as_text(name: str) -> str:
-    return f"{name} as text"
 
 
 def _to_arrow(values: tf.Tensor, type: pa.DataType) -> pa.Array:

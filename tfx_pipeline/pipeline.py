@@ -10,11 +10,11 @@ from tfx import v1 as tfx
 
 from beam import runners
 from beam.noise import noise_config
-from drem_tf.config import Config, Features
+from drem_tf.config import Config, Features, Task
 from drem_tf.data.splits import SPLITS
 from drem_tf.errors import InputError
 from drem_tf.jobs import folders
-from drem_tf.jobs.publishing import incumbents
+from drem_tf.jobs.publishing import days, incumbents
 from tfx_pipeline import artifacts, lineage, sample
 from tfx_pipeline.components import trainer, transform
 from tfx_pipeline.components.evaluator import Evaluator
@@ -88,7 +88,7 @@ def build(
         data=data,
         fingerprint=hashes.data,
         config=_json(reading),
-        daily=int(window > 0),
+        daily=int(window > 0 and not days.date_of(data)),
         incumbent=incumbent if widens else "",
     )
     examples = example_gen.outputs["examples"]
@@ -174,13 +174,16 @@ def is_local(beam_args: Sequence[str]) -> bool:
 def _for_reading(config: Config) -> Config:
     """Only the settings that reading depends on, so that tuning the rest leaves its cache valid."""
     return Config(
-        data=config.data,
-        tasks={
-            name: task.model_copy(update={"weight": float(task.weight and task.direction)})
-            for name, task in config.tasks.items()
-        },
+        data=config.data.model_copy(update={"formula": None}),
+        tasks={name: _without_amounts(task) for name, task in config.tasks.items()},
         features=Features(categorical=config.features.categorical, numeric=config.features.numeric),
     ).replace(noise={"segments": config.noise.segments}, evaluation={"slices": config.evaluation.slices})
+
+
+def _without_amounts(task: Task) -> Task:
+    """Only whether a task has a weight and a limit, and which way it points."""
+    limit = None if task.max_loss is None else 0.0
+    return task.model_copy(update={"weight": float(task.weight and task.direction), "max_loss": limit})
 
 
 def _json(config: Config) -> str:

@@ -1,6 +1,7 @@
 """The commands and their options, with the text of --help."""
 
 import argparse
+import math
 from collections.abc import Callable
 
 from drem_tf.catalog import BACKBONES, METHODS
@@ -8,16 +9,43 @@ from drem_tf.version import VERSION
 
 DEFAULT_IMAGE = f"drem_tf:{VERSION}"
 
-_DATA = "a Parquet, CSV or JSON Lines file with a row per candidate, or a folder or glob of such files"
+_DATA = (
+    "a table with a row per candidate: a Parquet, ORC, Feather, CSV, JSON Lines or Excel file, or a folder "
+    "or glob of such files"
+)
+_MODEL = "the folder of a fit or a run, its refused/ folder, or a SavedModel's"
+_ENCODING = "the encoding of text files that are not UTF-8, such as utf-16, cp1252 or gbk"
 _CONFIG = "the TOML file that says what the columns mean; `drem init` drafts one"
 _BEAM = "Arguments after -- go to Apache Beam."
 
 
+def task_weights(text: str) -> dict[str, float]:
+    """Parses the value of --weights.
+
+    >>> task_weights("pctr=1, pltr=-0.5")
+    {'pctr': 1.0, 'pltr': -0.5}
+    """
+    weights: dict[str, float] = {}
+    for pair in text.split(","):
+        name, _, number = (part.strip() for part in pair.rpartition("="))
+        try:
+            weight = float(number)
+        except ValueError:
+            weight = math.nan
+        if not name or not math.isfinite(weight):
+            raise argparse.ArgumentTypeError(f"{pair!r} is not TASK=NUMBER, as in pctr=1,pltr=3")
+        if name in weights:
+            raise argparse.ArgumentTypeError(f"{name!r} is given twice")
+        weights[name] = weight
+    return weights
+
+
 def parser() -> argparse.ArgumentParser:
+    """The parser of everything that comes before `--`."""
     root = argparse.ArgumentParser(
         prog="drem",
-        description="Fuse a recommender's noisy predictions into one score that the noise does not shake.",
-        epilog="Exit status: 0 done, 2 a file or setting is wrong, 3 the gate refused the model.",
+        description="Fuse a recommender's predictions into one score, and test it against your formula.",
+        epilog="Exit status: 0 done, 2 a file or setting is wrong, 3 the model was refused, 130 interrupted.",
     )
     root.add_argument("--version", action="version", version=f"drem_tf {VERSION}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -39,12 +67,13 @@ def parser() -> argparse.ArgumentParser:
         add(
             "--method",
             metavar="NAME",
-            help=f"one of: {', '.join(METHODS)} (default: the config's, or drem_plus)",
+            help=f"one of: {', '.join(METHODS)} (default: the config's, or feedback)",
         )
         add(
             "--backbone",
             metavar="NAME",
-            help=f"one of: {', '.join(BACKBONES)} (default: the config's, or mlp)",
+            help=f"one of: {', '.join(BACKBONES)} (default: the config's; else heads for the feedback "
+            "methods, and mlp for the others)",
         )
         add("--seed", type=int, metavar="N", help="the training seed")
 
@@ -53,8 +82,11 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("init", "print a config drafted from a table's columns")
     add("--data", required=True, help=_DATA)
+    add("--encoding", metavar="NAME", help=_ENCODING)
 
-    add = command("run", "run the TFX pipeline, and publish the model if it passes the gate", _BEAM)
+    add = command(
+        "run", "train and judge a model in the TFX pipeline, and publish it if it passes the gate", _BEAM
+    )
     training_job(add)
     model_choice(add)
     force(add)
@@ -89,11 +121,30 @@ def parser() -> argparse.ArgumentParser:
     add("--earlier", metavar="FILE.json", help="an earlier noise file, to show what has drifted")
 
     add = command("score", "write the table again with `score` and `rank` columns", _BEAM)
-    add("--model", required=True, metavar="DIR", help="the folder of a run or a fit, or a SavedModel's")
+    add("--model", required=True, metavar="DIR", help=_MODEL)
     add("--data", required=True, help=_DATA)
     add("--out", required=True, metavar="FILE", help="a .parquet, .csv or .jsonl file; on Beam, a folder")
     add("--explain", action="store_true", help="add each task's share of the score, and the remainder")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', where a text file leaves it open")
+    add("--encoding", metavar="NAME", help=_ENCODING)
+    add(
+        "--weights",
+        type=task_weights,
+        metavar="TASK=N,...",
+        help="other weights for some tasks, such as pctr=1,pltr=3; the rest keep theirs",
+    )
+
+    add = command(
+        "evaluate", "judge a trained model on new logs, and show what has drifted since its training"
+    )
+    add("--model", required=True, metavar="DIR", help=_MODEL)
+    add("--data", required=True, help=_DATA)
+    add("--out", required=True, metavar="DIR", help="another folder, for report.html and metrics.json")
+    add("--config", help="a config for these logs (default: the one that the model was trained with)")
+
+    add = command("export", "write a model in a form that needs no TensorFlow")
+    add("--model", required=True, metavar="DIR", help=_MODEL)
+    add("--out", required=True, metavar="FILE", help="a .onnx or .json file")
 
     add = command("compare", "train several methods with the same splits and budget, and compare them")
     training_job(add)

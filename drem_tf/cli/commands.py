@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def init(args: Namespace, console: Console) -> None:
     from drem_tf.data.draft import draft
 
-    console.out(draft(args.data).rstrip())
+    console.out(draft(args.data, args.encoding).rstrip())
 
 
 def fit(args: Namespace, console: Console) -> int:
@@ -76,15 +76,32 @@ def noise(args: Namespace, console: Console) -> None:
 
 
 def score(args: Namespace, console: Console) -> None:
+    options = {n: value for n in ("explain", "decimal", "weights", "encoding") if (value := getattr(args, n))}
     if args.beam_args or "://" in args.data or "://" in args.out:
         from beam import jobs
 
-        jobs.score(args.model, args.data, args.out, args.beam_args, args.explain, args.decimal)
+        jobs.score(args.model, args.data, args.out, args.beam_args, **options)
     else:
         from drem_tf.jobs.score import score
 
-        score(args.model, args.data, args.out, args.explain, args.decimal)
+        score(args.model, args.data, args.out, **options)
     console.out(f"Scores  {args.out}")
+
+
+def evaluate(args: Namespace, console: Console) -> None:
+    config = Config.load(args.config) if args.config else None
+    from drem_tf.jobs.evaluate import evaluate
+    from drem_tf.report import terminal
+
+    console.print(terminal.summary(evaluate(args.model, args.data, args.out, config).results))
+    console.out(f"\nReport  {os.path.join(args.out, 'report.html')}")
+
+
+def export(args: Namespace, console: Console) -> None:
+    from drem_tf.jobs.export import export
+
+    export(args.model, args.out)
+    console.out(f"Model  {args.out}")
 
 
 def compare(args: Namespace, console: Console) -> None:

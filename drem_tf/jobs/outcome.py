@@ -1,26 +1,46 @@
 """What `fit` and `run` return."""
 
+import functools
 import os
-from dataclasses import dataclass
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from drem_tf.io import files
 from drem_tf.jobs import publishing
-from drem_tf.jobs.score import score_table
+from drem_tf.jobs.score import Model, load
 from drem_tf.serving import versions
 
 
 @dataclass(frozen=True)
 class Outcome:
-    results: dict[str, Any]  # metrics.json
-    model: str  # the SavedModel's folder
-    report: str  # the path of report.html
+    """A trained model with its verdict, whether or not it was published.
+
+    Attributes:
+        results: The content of its metrics.json.
+        model: The folder of its SavedModel, which is a version in serving/, or refused/.
+        report: The path of its report.html.
+    """
+
+    results: dict[str, Any]
+    model: str
+    report: str
+    _scored_from: str = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, model: str, out: files.Path) -> "Outcome":
         """The outcome for the model that `publishing.publish` has just put in the folder `model`."""
-        report = os.path.join(out if versions.verdict(model) else model, publishing.REPORT)
-        return cls(versions.read_extra(model, versions.METRICS), model, report)
+        results = versions.read_extra(model, versions.METRICS)
+        if versions.verdict(model):
+            return cls(results, model, os.path.join(out, publishing.REPORT), model)
+        # The next refused model takes this one's folder, and must not take its place in `score`.
+        files.copy(model, copy := tempfile.mkdtemp(prefix="drem-refused-"))
+        outcome = cls(results, model, os.path.join(model, publishing.REPORT), copy)
+        weakref.finalize(outcome, shutil.rmtree, copy, ignore_errors=True)
+        return outcome
 
     @property
     def accepted(self) -> bool:
@@ -36,6 +56,19 @@ class Outcome:
         """Whether the model is in the serving folder."""
         return self.accepted or self.forced
 
-    def score(self, table: Any, explain: bool = False) -> Any:
-        """`score` and `rank` for each row of a DataFrame or an Arrow table, and the shares if `explain`."""
-        return score_table(self.model, table, explain)
+    def score(self, table: Any, explain: bool = False, weights: Mapping[str, float] | None = None) -> Any:
+        """Scores a table with this model, as `drem_tf.load(folder).score` does.
+
+        Args:
+            table: A DataFrame or an Arrow table with the request's id and the model's inputs.
+            explain: Whether to add each task's share of the score.
+            weights: Other weights for some tasks, such as `{"pltr": 3}`.
+
+        Returns:
+            The columns `score` and `rank`, in the table's row order.
+        """
+        return self._scorer.score(table, explain, weights)
+
+    @functools.cached_property
+    def _scorer(self) -> Model:
+        return load(self._scored_from)

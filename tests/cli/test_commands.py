@@ -1,6 +1,8 @@
 import json
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -118,3 +120,32 @@ def test_a_config_error_loads_no_heavy_library(tmp_path):
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.split()
     assert "drem_tf.config" in loaded
     assert not {"tensorflow", "numpy", "pyarrow", "apache_beam"} & set(loaded)
+
+
+@pytest.mark.parametrize("weights", ["", "pctr", "=1", "pctr=high", "pctr=nan", "pctr=1,", "pctr=1,pctr=2"])
+def test_weights_that_cannot_be_read_are_refused_with_the_options_name(weights, capfd):
+    with pytest.raises(SystemExit, match="2"):
+        main(["score", "--model", "m", "--data", "d", "--out", "o.csv", "--weights", weights])
+    assert "argument --weights" in capfd.readouterr().err
+
+
+def interrupted_in_a_query():
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt as error:
+        raise RuntimeError("Query interrupted") from error
+
+
+@pytest.mark.parametrize(
+    ("failure", "status", "message"),
+    [
+        (lambda: signal.raise_signal(signal.SIGINT), 130, "drem: Interrupted"),
+        (interrupted_in_a_query, 130, "drem: Interrupted"),
+        (lambda: Path("/dev/full").write_text("scores"), 2, "there is no space left"),
+    ],
+)
+def test_ctrl_c_or_a_full_disk_gives_one_line(failure, status, message, monkeypatch, capfd):
+    monkeypatch.setattr("drem_tf.cli.commands.init", lambda args, console: failure())
+    assert main(["init", "--data", "logs.csv"]) == status
+    [line] = capfd.readouterr().err.splitlines()
+    assert message in line
