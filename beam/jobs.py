@@ -5,16 +5,18 @@ import logging
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from beam import parts, runners, shards
 from beam.noise import WriteNoiseStatistics, noise_config
+from beam.scoring import WriteScores
 from drem_tf.config import Config
 from drem_tf.errors import InputError
-from drem_tf.io import files, writer
+from drem_tf.io import files, folders, reader, writer
+from drem_tf.jobs.score import Model
 from drem_tf.noise import NoiseModel, NoiseStatistics, estimate
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,8 @@ def noise(data: files.Path, config: Config, beam_args: Sequence[str] = ()) -> No
         What `drem_tf.measure_noise` gives for the same rows.
     """
     pipeline = beam.Pipeline(argv=runners.arguments(beam_args, allow_dask=True))
-    pieces, config = shards.checked_pieces(data, config), noise_config(config)
+    pieces, config = shards.plan(data, config)
+    config = noise_config(config)
     read = shards.ReadShards(pieces, config)
     with _handover(pipeline.options.view_as(GoogleCloudOptions).temp_location) as path:
         log.info("Gathering statistics from %s", data)
@@ -59,6 +62,8 @@ def score(
     beam_args: Sequence[str] = (),
     explain: bool = False,
     decimal: str | None = None,
+    weights: Mapping[str, float] | None = None,
+    encoding: str | None = None,
 ) -> None:
     """Scores a table as `drem_tf.jobs.score.score` does, on any Beam runner.
 
@@ -70,21 +75,21 @@ def score(
             it was.
         beam_args: Beam's own arguments.
         explain: Whether to add each task's share of the score.
-        decimal: The decimal mark of a text file.
+        decimal: The decimal mark of text files, where their predictions do not show it.
+        weights: Other weights for some tasks.
+        encoding: That of text files, if it is neither UTF-8 nor that of the training logs.
     """
-    # These import TensorFlow, which `noise` does without.
-    from beam.scoring import WriteScores
-    from drem_tf import serving
-    from drem_tf.jobs.score import scoring_config
-
-    out = files.absolute(out).rstrip("/")
+    data, out = files.absolute(data), files.absolute(out).rstrip("/")
     writer.check_name(out)
     pipeline = beam.Pipeline(argv=runners.arguments(beam_args))
-    model = serving.find(files.absolute(model))
-    pieces, config = shards.plan(data, scoring_config(serving.read_config(model), decimal))
-    with parts.replacing(out, pieces) as paths, runners.running(pipeline):
-        log.info("Scoring %s", data)
-        pipeline | WriteScores(model, pieces, config, paths, explain)
+    if folders.would_hold(data, parts.path(out, 0)):
+        raise InputError(f"{out} would hold some of the files to be scored. Write the scores outside {data}.")
+    pieces, loaded = reader.pieces(data), Model(files.absolute(model), weights)
+    config = loaded.reading_config(pieces, decimal, encoding)
+    shards.check(pieces, config)
+    with parts.replacing(out, pieces, config.data.encoding) as paths, runners.running(pipeline):
+        log.info("Scoring %s with %r", data, loaded)
+        pipeline | WriteScores(loaded.folder, weights, pieces, config, paths, explain)
 
 
 @contextlib.contextmanager

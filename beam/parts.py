@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from drem_tf.errors import InputError
 from drem_tf.io import files, reader
-from drem_tf.io.reader import Piece
+from drem_tf.io.pieces import Piece
+from drem_tf.io.text import codec_of
 
 SUCCESS = "_SUCCESS"
 
@@ -18,24 +19,30 @@ _PART = re.compile(r"scores-\d+\.[\w.]+")
 _UNFINISHED = re.compile(r"\.partial-\w+")
 
 
+def path(out: str, number: int) -> str:
+    """The file in `out` for one piece. Its name ends as the folder's does, such as in .csv.gz."""
+    stem, ending = os.path.splitext(out)
+    return f"{out}/scores-{number:06d}{os.path.splitext(stem)[1] if codec_of(out) else ''}{ending}"
+
+
 @contextlib.contextmanager
-def replacing(out: str, pieces: Sequence[Piece]) -> Iterator[list[str]]:
+def replacing(out: str, pieces: Sequence[Piece], encoding: str | None) -> Iterator[list[str]]:
     """A hidden path for each piece's scores. They replace the files in `out` if the block ends with no error.
 
     Args:
         out: The folder, whose name ends as its files' names will.
         pieces: The input. One with no rows needs no file.
+        encoding: That of the input's text files.
     """
     earlier, new = _earlier(out, pieces), not files.exists(out)
-    extension = re.findall(r"\.\w+(?:\.(?:gz|zst|bz2|xz))?$", out, re.IGNORECASE)[0]
-    names = [f"scores-{number:06d}{extension}" for number in range(len(pieces))]
+    names = [os.path.basename(path(out, number)) for number in range(len(pieces))]
     staging = f"{out}/.partial-{uuid.uuid4().hex}"
     try:
         files.write(f"{staging}/{SUCCESS}", b"")  # A folder that cannot be written fails now, and not last.
         yield [f"{staging}/{name}" for name in names]
         written = set(files.children(staging))
         for name, piece in zip(names, pieces, strict=True):
-            if name not in written and next(reader.read(piece), None) is not None:
+            if name not in written and next(reader.read(piece, None, encoding), None) is not None:
                 raise InputError(
                     f"The scores of {piece.path} did not appear in {out}. "
                     "Give an --out that every worker shares with this machine."
@@ -75,5 +82,5 @@ def _commit(staging: str, out: str, names: set[str], earlier: list[str]) -> None
     files.remove(staging)
 
 
-def _real(path: str) -> str:
-    return path if files.is_url(path) else os.path.realpath(path)
+def _real(name: str) -> str:
+    return name if files.is_url(name) else os.path.realpath(name)

@@ -1,34 +1,41 @@
 """Bulk scoring: rows meet their request to be scored, and the scores go back to the piece they came from."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
 from beam import shards
-from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.data import columns, passthrough
 from drem_tf.io import files, spill, writer
-from drem_tf.io.reader import Piece
+from drem_tf.io.pieces import Piece
 from drem_tf.jobs import score
 
 # A row's number has its piece's above these bits, so no piece needs to know the length of those before it.
 _ROW_BITS = 40
+
+Weights = Mapping[str, float] | None
 
 
 class WriteScores(beam.PTransform):
     """Writes each piece, with its rows in order and the score's columns added, to its own file of `paths`."""
 
     def __init__(
-        self, model: str, pieces: list[Piece], config: Config, paths: list[str], explain: bool
+        self,
+        model: str,
+        weights: Weights,
+        pieces: list[Piece],
+        config: Config,
+        paths: list[str],
+        explain: bool,
     ) -> None:
         super().__init__()
         numbers = {piece: number for number, piece in enumerate(pieces)}
         self._read = shards.ReadShards(pieces, config, functools.partial(_numbered, numbers))
-        self._score = _Score(model, config, explain)
+        self._score = _Score(model, weights, config, explain)
         self._write = beam.Map(_write, pieces, config, paths)
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
@@ -46,16 +53,16 @@ def _numbered(numbers: dict[Piece, int], piece: Piece, config: Config) -> Iterat
 
 
 class _Score(beam.DoFn):
-    def __init__(self, model: str, config: Config, explain: bool) -> None:
+    def __init__(self, model: str, weights: Weights, config: Config, explain: bool) -> None:
         super().__init__()
-        self._path, self._config, self._explain = model, config, explain
+        self._path, self._weights, self._config, self._explain = model, weights, config, explain
 
     def setup(self) -> None:
-        self._model = serving.ServedModel(self._path)
+        self._model = score.Model(self._path, self._weights)
 
     def process(self, shard: shards.Shard) -> Iterator[tuple[int, bytes]]:
-        _, requests = shards.grouped(shard, self._config)
-        added = _in_order(score.scored(self._model, requests, self._explain))
+        number, requests = shards.grouped(shard, self._config)
+        added = _in_order(self._model.scored(requests, self._explain, warn=number == 0))
         pieces = np.unique(added[score.ROW].to_numpy() >> _ROW_BITS, return_index=True, return_counts=True)
         for piece, start, rows in zip(*pieces, strict=True):
             yield int(piece), spill.pack(added.slice(start, rows), "lz4")

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 import apache_beam as beam
 import pyarrow as pa
 
-from beam import files, runners
+from beam import runners
 from drem_tf.config import Config
 from drem_tf.data import columns, grouping, logs
 from drem_tf.data.requests import Requests
-from drem_tf.io.reader import Piece
+from drem_tf.io import files, reader
+from drem_tf.io.pieces import Piece
 from drem_tf.io.spill import Spill, pack, unpack
 
 # A shard's number, and its rows: as packed tables, or as the name of the spill that holds them.
@@ -23,19 +24,20 @@ Reader = Callable[[Piece, Config], Iterable[pa.Table]]
 _spills: dict[str, Spill] = {}
 
 
-def checked_pieces(data: files.Path, config: Config) -> list[Piece]:
-    """The table's pieces. A column that the first or the last lacks is refused before a job starts."""
-    pieces = files.pieces(data)
+def plan(data: files.Path, config: Config) -> tuple[list[Piece], Config]:
+    """The table's pieces, and the config with which every worker reads them alike."""
+    pieces = reader.pieces(files.absolute(data))
+    config = columns.settled(pieces, config)
+    check(pieces, config)
+    return pieces, config
+
+
+def check(pieces: list[Piece], config: Config) -> None:
+    """Refuses before a job starts a table with no rows, or whose first or last piece lacks a column."""
     for piece in dict.fromkeys([pieces[0], pieces[-1]]):
         columns.require(piece, config)
     if all(piece.format != "parquet" for piece in pieces):
-        next(logs.checked_files(pieces, config))  # Text files may hold nothing but their headers.
-    return pieces
-
-
-def plan(data: files.Path, config: Config) -> tuple[list[Piece], Config]:
-    """The table's pieces, and the config with which every worker reads them alike."""
-    return checked_pieces(data, config), config
+        next(logs.checked_files(pieces, config))  # Other files may hold nothing but their headers.
 
 
 class ReadShards(beam.PTransform):

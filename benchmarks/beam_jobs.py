@@ -9,7 +9,7 @@ from functools import partial
 import apache_beam as beam
 import tensorflow as tf
 
-from beam import files, runners, shards
+from beam import runners, shards
 from beam.noise import WriteNoiseStatistics, noise_config
 from benchmarks.synthetic import write_logs
 from benchmarks.timing import CONTEST, contest, print_table, race
@@ -23,12 +23,12 @@ BUCKETS = 100
 
 
 def examples_by_batch(pipeline: beam.Pipeline, data: str, out: str) -> None:
-    pipeline | WriteExamples(files.pieces(data), CONFIG, out)
+    pipeline | WriteExamples(*shards.plan(data, CONFIG), out, f"{out}/sample", CONFIG)
 
 
 def noise_by_batch(pipeline: beam.Pipeline, data: str, out: str) -> None:
-    config = noise_config(CONFIG)
-    read = shards.ReadShards(files.pieces(data), config)
+    pieces, config = shards.plan(data, noise_config(CONFIG))
+    read = shards.ReadShards(pieces, config)
     chunks = pipeline | read | beam.Map(shards.grouped, config)
     chunks | WriteNoiseStatistics(f"{out}/noise", config, read.count)
 

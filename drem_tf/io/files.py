@@ -13,10 +13,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import BinaryIO, Protocol
-
-import pyarrow as pa
+from typing import BinaryIO
 
 from drem_tf.errors import InputError
 from drem_tf.io import listing, permissions, stores
@@ -30,11 +27,6 @@ _BLOCK = 16 << 20
 def absolute(path: Path) -> str:
     """A path that means the same in another process, whatever its working directory."""
     return os.fspath(path) if is_url(path) else os.path.abspath(path)
-
-
-def codec_of(path: str) -> str | None:
-    """The compression that a file's name announces."""
-    return {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}.get(os.path.splitext(path)[1].lower())
 
 
 def exists(path: Path) -> bool:
@@ -287,34 +279,3 @@ def _staged(path: Path) -> Iterator[str]:
         scratch = tempfile.TemporaryDirectory(prefix=".drem-", dir=beside)
     with scratch, needing_space(f"write {path}"):
         yield os.path.join(scratch.name, os.path.basename(os.fspath(path).rstrip("/")))
-
-
-# The names below go once the reader has stopped using them.
-class FileSystem(Protocol):
-    def list(self, pattern: str) -> builtins.list[tuple[str, int]]: ...
-
-    def open(self, path: str) -> BinaryIO: ...
-
-
-@dataclass(frozen=True)
-class LocalFiles:
-    def list(self, pattern: str) -> builtins.list[tuple[str, int]]:
-        return [(file.path, file.size) for file in find(pattern)]
-
-    def open(self, path: str) -> BinaryIO:
-        return open(path)
-
-
-LOCAL = LocalFiles()
-
-
-@contextlib.contextmanager
-def on_disk(path: str, files: FileSystem) -> Iterator[str]:
-    if isinstance(files, LocalFiles) and not codec_of(path):
-        yield os.path.abspath(path)
-        return
-    with tempfile.NamedTemporaryFile(prefix="drem-") as copy:
-        with files.open(path) as source:
-            shutil.copyfileobj(pa.input_stream(source, codec_of(path)), copy, 1 << 20)
-        copy.flush()
-        yield copy.name

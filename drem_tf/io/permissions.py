@@ -23,9 +23,6 @@ def inherit(new: str, target: str, sources: Iterable[str]) -> None:
         for owner in (old.st_uid, -1):  # Only root may give a file away.
             with contextlib.suppress(PermissionError):
                 os.chown(new, owner, old.st_gid)
-        with contextlib.suppress(PermissionError):
-            shutil.copystat(target, new)  # For its access control list, without which the mode grants more.
-            os.utime(new)
         if os.stat(new).st_gid != old.st_gid and not mode & stat.S_IROTH:
             mode &= ~stat.S_IRWXG
     group = os.stat(new).st_gid
@@ -33,6 +30,9 @@ def inherit(new: str, target: str, sources: Iterable[str]) -> None:
         mode &= ~_withheld(source, target, group)
     # Some file systems, such as those of memory sticks, have no modes.
     with contextlib.suppress(PermissionError):
+        if os.path.exists(target):
+            shutil.copystat(target, new)  # For its access control list, without which the mode grants more.
+            os.utime(new)
         os.chmod(new, stat.S_IMODE(mode))
 
 

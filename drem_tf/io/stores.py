@@ -21,7 +21,6 @@ _OPTIONS = {
     "s3": {"use_listings_cache": False},
     "gcs": {"use_listings_cache": False},
     "abfs": {"use_listings_cache": False},
-    "file": {"auto_mkdir": True},
 }
 
 
@@ -38,6 +37,8 @@ def locate(path: Path) -> tuple[fsspec.AbstractFileSystem, str]:
     protocol = _PROTOCOLS.get(scheme, scheme)
     if protocol not in fsspec.available_protocols() and protocol not in fsspec.registry:
         raise InputError(f"Cannot use {path}: no file system is known for {scheme}://.")
+    if protocol in ("file", "local"):
+        raise InputError(f"Cannot use {path}: give a local file by its path, with no {scheme}://.")
     if "::" in rest:  # fsspec would take it for a chain of file systems.
         raise InputError(f"Cannot use {path}: a URL may not hold '::'.")
     with explained(f"reach {path}"):

@@ -13,7 +13,7 @@ from drem_tf.data.logs import load
 from drem_tf.errors import InputError
 from drem_tf.io import files
 from drem_tf.noise import NoiseModel, measure_noise
-from tests.beam import remote, tables  # noqa: F401
+from tests.beam import tables
 
 TOML = """
 data = { request = "request_id", shown = "shown", position = "position" }
@@ -62,6 +62,13 @@ def test_a_table_with_no_pairs_is_refused(logs, tmp_path):
         jobs.noise(tables.write(tables.replaced(table, "request_id", ids), tmp_path), config)
 
 
+def test_an_id_that_several_users_share_is_refused(logs, tmp_path):
+    _, table, config = logs
+    ids = pa.array((np.arange(len(table)) % 50).astype(str))
+    with pytest.raises(InputError, match="several users"):
+        jobs.noise(tables.write(tables.replaced(table, "request_id", ids), tmp_path), config)
+
+
 def test_a_table_with_no_rows_is_refused(logs, tmp_path):
     _, table, config = logs
     (tmp_path / "empty.csv").write_text(",".join(table.column_names) + "\n")
@@ -70,9 +77,10 @@ def test_a_table_with_no_rows_is_refused(logs, tmp_path):
 
 
 @pytest.mark.parametrize("pattern", ["", "/", "/part-*.parquet"])
-def test_urls_go_through_beams_file_systems(logs, tmp_path, pattern):
+def test_logs_and_the_temporary_folder_may_be_urls(logs, tmp_path, pattern):
     folder, table, config = logs
-    model = jobs.noise(f"vault://{folder}{pattern}", config, [f"--temp_location=memory://{tmp_path}"])
+    files.copy(folder, f"memory://{folder}")
+    model = jobs.noise(f"memory://{folder}{pattern}", config, [f"--temp_location=memory://{tmp_path}"])
     assert model.rows == len(table)
     assert not files.find(f"memory://{tmp_path}")
 
@@ -81,14 +89,16 @@ def test_the_command_reads_and_writes_noise_files_at_urls(logs, tmp_path):
     (tmp_path / "config.toml").write_text(TOML)
     NoiseModel.given({"pctr": 5.0}).save(tmp_path / "earlier.json")
     arguments = ["noise", "-v", "--data", str(logs[0]), "--config", str(tmp_path / "config.toml")]
-    earlier, out = (f"vault://{tmp_path}/{name}" for name in ("earlier.json", "new/noise.json"))
+    earlier, out = (f"memory://{tmp_path}/{name}" for name in ("earlier.json", "new/noise.json"))
+    files.copy(tmp_path / "earlier.json", earlier)
     assert main([*arguments, "--earlier", earlier, "--out", out]) == 0
+    files.copy(f"memory://{tmp_path}", tmp_path)
     assert NoiseModel.load(tmp_path / "new/noise.json").rows == len(logs[1])
     assert "fell from 5" in (tmp_path / "new/noise.html").read_text()
 
 
 def test_an_unknown_scheme_is_refused(logs):
-    with pytest.raises(InputError, match="no file system for nowhere://logs"):
+    with pytest.raises(InputError, match="no file system is known for nowhere://"):
         jobs.noise("nowhere://logs", logs[2])
 
 

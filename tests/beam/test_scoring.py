@@ -11,7 +11,7 @@ from drem_tf.errors import InputError
 from drem_tf.io import files, reader
 from drem_tf.jobs.score import score
 from tests import rankers
-from tests.beam import remote, tables  # noqa: F401
+from tests.beam import tables
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,8 @@ def read(path):
 
 def test_the_files_in_order_are_the_table_that_one_process_writes(model, logs, tmp_path):
     score(model, logs[0], tmp_path / "local.parquet", explain=True)
-    jobs.score(model, f"vault://{logs[0]}", f"memory://{tmp_path}/beam.parquet", explain=True)
+    files.copy(logs[0], f"memory://{logs[0]}")
+    jobs.score(model, f"memory://{logs[0]}", f"memory://{tmp_path}/beam.parquet", explain=True)
     files.copy(f"memory://{tmp_path}", tmp_path)
     names = sorted(path.name for path in (tmp_path / "beam.parquet").iterdir())
     assert names == ["_SUCCESS", *(f"scores-00000{number}.parquet" for number in range(3))]
@@ -50,6 +51,24 @@ def test_a_folder_with_other_files_is_left_alone(model, logs, tmp_path):
     with pytest.raises(InputError, match="is in the way"):
         jobs.score(model, logs[0], out)
     assert len(list(out.iterdir())) == 3
+
+
+def test_scores_that_the_next_job_would_read_as_logs_are_refused(model, logs):
+    with pytest.raises(InputError, match="outside"):
+        jobs.score(model, logs[0], logs[0] / "scores.parquet")
+
+
+def test_text_files_are_read_alike_by_every_worker(model, logs, tmp_path):
+    frame = logs[1].to_pandas().assign(title="café")
+    (data := tmp_path / "logs").mkdir()
+    # The second file has no rows, and nothing in the third tells its decimal mark.
+    for name, part in {"a": frame[5:], "b": frame[:0], "c": frame[:5].assign(pctr=1, pvtr=0)}.items():
+        part.to_csv(data / f"{name}.csv", sep=";", decimal=",", encoding="cp1252", index=False)
+    score(model, data, tmp_path / "local.parquet", encoding="cp1252")
+    jobs.score(model, data, tmp_path / "beam.parquet", encoding="cp1252")
+    ours, theirs = read(tmp_path / "beam.parquet"), read(tmp_path / "local.parquet")
+    np.testing.assert_allclose(ours["score"], theirs["score"], atol=1e-5)
+    assert ours.drop(["score"]).equals(theirs.drop(["score"]))
 
 
 def contents(folder):
