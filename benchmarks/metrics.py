@@ -33,9 +33,9 @@ def make(rows, least, most, tasks, digits=3):
 
 
 def our_gauc(requests, scores):
-    from drem_tf.evaluation import lists
+    from drem_tf.evaluation.pairs import count
 
-    right, pairs = lists.pair_counts(requests, scores[:, None], requests.labels)
+    right, pairs, _ = count(requests.offsets, scores[:, None], requests.labels)
     weights = requests.sizes[:, None] * (pairs > 0)
     return np.average(right[:, 0] / np.maximum(pairs, 1), axis=0, weights=weights)
 
@@ -54,10 +54,11 @@ def sklearn_gauc(requests, scores):
 
 
 def our_ranking(requests, scores):
-    from drem_tf.evaluation import lists
+    from drem_tf.evaluation import ranking_metrics
+    from drem_tf.evaluation.feedback_gauc import Feedback
 
-    values = lists.feedback_metrics(requests, scores[:, None], K)
-    return np.array([np.nanmean(metric[:, 0], axis=0, dtype=float) for metric in values.values()]).T
+    values, weights = ranking_metrics.measure(Feedback.of(requests), scores[:, None], K)
+    return np.array([np.average(metric[:, 0], 0, weights.astype(float)) for metric in values.values()]).T
 
 
 def ranx_ranking(requests, scores):

@@ -14,8 +14,8 @@ import tensorflow_model_analysis as tfma
 from beam.merging import MergeFn
 from drem_tf import evaluation, serving
 from drem_tf.config import Config
-from drem_tf.data.census import Census
 from drem_tf.evaluation import names
+from drem_tf.jobs.judging import Context
 from drem_tf.noise import NoiseModel
 from tfx_pipeline import examples
 
@@ -23,7 +23,7 @@ ACCEPTED = "accepted"
 RESULTS = "results"
 
 _MEASUREMENTS = "measurements"
-_GAUCS = (names.gauc_at(0), names.SHAKEN_GAUC, names.FEEDBACK_GAUC)
+_GAUCS = (names.gauc_at(0), names.PERTURBED_GAUC, names.FEEDBACK_GAUC, names.PERTURBED_FEEDBACK_GAUC)
 
 
 class Measure(beam.DoFn):
@@ -44,7 +44,7 @@ class Measure(beam.DoFn):
 class Gate(tfma.metrics.Metric):
     """Gives `accepted` (1 or 0), the model's GAUCs, and as `results` the whole of metrics.json.
 
-    `context` is JSON with what the results hold besides measurements.
+    `context` is the JSON of a `judging.Context`.
     """
 
     def __init__(self, context: str, name: str = ACCEPTED) -> None:
@@ -67,16 +67,7 @@ class _Judge(MergeFn):
         self._context, self._keys = context, keys
 
     def extract_output(self, total: evaluation.Measurements) -> dict[tfma.metrics.MetricKey, Any]:
-        context = json.loads(self._context)
-        results = evaluation.results(
-            total,
-            total.config,
-            NoiseModel.from_dict(context["noise"]),
-            Census(**context["census"]),
-            context["history"],
-            context["faults"],
-            context["earlier"] and NoiseModel.from_dict(context["earlier"]),
-        )
+        results = Context.model_validate_json(self._context).results(total)
         gaucs = [total.values(measure, names.MODEL).mean for measure in _GAUCS]
         values = [float(results["verdict"]["accepted"]), json.dumps(results), *gaucs]
         return dict(zip(self._keys, values, strict=True))

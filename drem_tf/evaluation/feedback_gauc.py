@@ -7,7 +7,8 @@ row gets the likelihood ratio of its label y as its weight:
     w = (q0 / q)^y ((1 - q0) / (1 - q))^(1 - y) = exp(-t y) / (1 - q + q exp(-t))
 
 and a pair gets the product of its rows' weights. The odds between the two outcomes of a pair then depend on t
-alone, so errors in q favour no scorer. An amount is divided by exp(t) instead.
+alone, so errors in q favour no scorer. Where feedback is an amount, t is on the log scale: the amount is
+divided by exp(t), and a row with none weighs exp(t).
 """
 
 from dataclasses import dataclass
@@ -16,9 +17,9 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from drem_tf.data.hashing import hash_text, mix
+from drem_tf.data.hashing import hash_text
 from drem_tf.data.requests import Requests
-from drem_tf.evaluation import pairs
+from drem_tf.evaluation import pairs, ranks
 from drem_tf.evaluation.user_values import UserValues, ratio
 
 # Position effects are cut off here, so that no row weighs more than about 50 others.
@@ -27,6 +28,10 @@ _MAX_EFFECT = 4.0
 
 class FeedbackModel(Protocol):
     """What evaluation needs of `feedback.Heads`. Each method gives [M, K]."""
+
+    @property
+    def is_amount(self) -> np.ndarray:
+        """[K] whether a task's feedback is an amount, with a log link, and not a probability."""
 
     def expected(self, requests: Requests, positions: np.ndarray | None = None) -> np.ndarray: ...
 
@@ -43,6 +48,7 @@ class Feedback:
     offsets: np.ndarray  # [R + 1] where each request's shown rows start
     labels: np.ndarray  # [N, K], negated for a task to avoid
     weights: np.ndarray | None  # [N, K]; None if nothing is corrected
+    directions: np.ndarray  # [K] -1 for a task to avoid, and otherwise 1
 
     @classmethod
     def of(cls, requests: Requests, heads: FeedbackModel | None = None) -> "Feedback":
@@ -53,13 +59,15 @@ class Feedback:
                 np.nan_to_num(heads.position_effects(requests)[rows]), -_MAX_EFFECT, _MAX_EFFECT
             )
             chances = np.clip(np.nan_to_num(heads.logged(requests)[rows]), 0, 1)
-            amounts = np.array([task.kind == "amount" for task in config.tasks.values()])
             outcomes = np.clip(np.nan_to_num(labels), 0, 1)
             ratios = np.exp(-effects * outcomes) / (1 - chances + chances * np.exp(-effects))
-            weights = np.where(amounts, 1, ratios).astype(np.float32)
-            labels = np.where(amounts, labels * np.exp(-effects), labels)
+            weights = np.where(heads.is_amount, np.exp(effects * (labels <= 0)), ratios).astype(np.float32)
+            # Grades are left as they are, as dividing them would break their ties.
+            divided = heads.is_amount & [task.kind == "amount" for task in config.tasks.values()]
+            labels = labels * np.exp(-effects * divided)
         offsets = np.concatenate([[0], np.cumsum(requests.shown_sizes)])
-        return cls(rows, offsets, (labels * config.directions).astype(np.float32), weights)
+        directions = np.array(config.directions, np.float32)
+        return cls(rows, offsets, labels.astype(np.float32) * directions, weights, directions)
 
 
 class FeedbackGauc:
@@ -82,7 +90,7 @@ class FeedbackGauc:
     def __init__(self, requests: Requests, heads: FeedbackModel | None = None, partners: int = 16) -> None:
         feedback = Feedback.of(requests, heads)
         request_of = requests.owners[feedback.rows]
-        shuffled = np.lexsort((mix(requests.row_keys[feedback.rows], 0x9A1), request_of))
+        shuffled = ranks.shuffle(feedback.offsets, requests.row_keys[feedback.rows])
         found = [(np.zeros(0, int), np.zeros(0, int), feedback.labels[:0])]
         for _, first, second in pairs.blocks(feedback.offsets, partners):
             first, second = shuffled[first.ravel()], shuffled[second.ravel()]

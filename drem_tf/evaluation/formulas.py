@@ -1,5 +1,6 @@
 """The hand formulas that every model is shown beside, and production's own score."""
 
+import functools
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -21,26 +22,32 @@ def terms(requests: Requests, noise: NoiseModel) -> dict[str, np.ndarray]:
     """The [M, K] terms of each built-in formula. Its score is `terms @ weights`, for weights of either sign.
 
     With r a prediction over its training mean, the terms are the logit for `sum_of_logits`, log(1 + r) for
-    `product` and r for `expected_value`. A raw score enters r as the probability that it stands for.
+    `product` and r for `expected_value`. A raw score enters r as the probability that it stands for. A
+    missing prediction takes the mean term of its request, and so moves its item neither way.
     """
     tasks = requests.config.tasks
     kinds = np.array([task.kind for task in tasks.values()])
     means = np.array([noise.tasks[name].mean for name in tasks])
     log_means = np.where(kinds == "logit", special.log_expit(means), np.log(np.maximum(means, EPSILON)))
-    logits = filled_logits(requests).astype(np.float64)
+    logits = requests.logits.astype(np.float64)
     log_values = np.where(
         kinds == "amount", logits, np.minimum(logits, 0) - np.log1p(np.exp(-np.abs(logits)))
     )
-    # e^600 leaves room in a float64 for any weight.
-    ratios = np.exp(np.minimum(log_values - log_means, 600))
-    return {names.SUM_OF_LOGITS: logits, names.PRODUCT: np.log1p(ratios), names.EXPECTED_VALUE: ratios}
+    # e^80 is about the most that a float32 holds.
+    ratios = np.exp(np.minimum(log_values - log_means, 80))
+    found = {names.SUM_OF_LOGITS: logits, names.PRODUCT: np.log1p(ratios), names.EXPECTED_VALUE: ratios}
+    return {name: _filled(values, requests) for name, values in found.items()}
 
 
 def built_in(config: Config, noise: NoiseModel) -> dict[str, Scorer]:
     """The scorers `sum_of_logits`, `product` and `expected_value`, at the config's weights."""
 
+    @functools.lru_cache(maxsize=1)
+    def scores(requests: Requests) -> dict[str, np.ndarray]:
+        return {name: weighted_sum(values, config) for name, values in terms(requests, noise).items()}
+
     def scorer(name: str) -> Scorer:
-        return lambda requests: weighted_sum(terms(requests, noise)[name], config)
+        return lambda requests: scores(requests)[name]
 
     return {name: scorer(name) for name in names.FORMULAS}
 
@@ -91,14 +98,16 @@ def check_production(config: Config, chunks: Iterable[Requests] = ()) -> None:
 
 def filled_logits(requests: Requests) -> np.ndarray:
     """[M, K] logits, with the request's mean for a missing one, which so moves its item neither way."""
-    missing = np.isnan(requests.logits)
-    if not missing.any():
-        return requests.logits
-    return np.where(missing, requests.means(requests.logits)[requests.owners], requests.logits)
+    return _filled(requests.logits, requests)
+
+
+def _filled(values: np.ndarray, requests: Requests) -> np.ndarray:
+    missing = np.isnan(values)
+    return np.where(missing, requests.means(values)[requests.owners], values) if missing.any() else values
 
 
 def _formula_scores(formula: SqlFormula, requests: Requests, strict: bool = False) -> np.ndarray:
-    """A missing prediction is NULL. If the score is then NULL, it is filled as in the other formulas."""
+    """A missing prediction is NULL. If the score is then NULL, it takes its request's mean logit."""
     scores = formula(_inputs(formula, requests), strict)
     if np.isnan(scores).any() and np.isnan(requests.logits).any():
         filled = formula(_inputs(formula, requests.with_logits(filled_logits(requests))), strict)

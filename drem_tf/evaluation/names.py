@@ -5,9 +5,14 @@ SUM_OF_LOGITS, PRODUCT, EXPECTED_VALUE = FORMULAS = "sum_of_logits", "product", 
 # Not a scorer: each task's own prediction, against that task's feedback.
 PREDICTIONS = "predictions"
 
-# The gate's main measure and its guard.
-SHAKEN_GAUC, FEEDBACK_GAUC = "gauc_estimated_noise", "feedback_gauc"
-NDCG, HIT_RATE, MRR = "ndcg", "hit_rate", "mrr"
+# GAUC on real feedback, with the inputs as logged and with the estimated noise added to them.
+FEEDBACK_GAUC, PERTURBED_FEEDBACK_GAUC = "feedback_gauc", "feedback_gauc_estimated_noise"
+# The feedback GAUC that the heads expect, which has no noise from the labels.
+EXPECTED_GAUC = "expected_gauc"
+# GAUC against the order of the logged predictions, with the estimated noise added to the inputs.
+PERTURBED_GAUC = "gauc_estimated_noise"
+SHAKEN_GAUC = PERTURBED_GAUC
+NDCG, HIT_RATE, MRR = RANKING_METRICS = "ndcg", "hit_rate", "mrr"
 
 # The slice of requests with a blank value, and of those whose rows disagree.
 MISSING, MIXED = "(missing)", "(mixed)"
@@ -20,9 +25,22 @@ SCORER_TITLES = {
     EXPECTED_VALUE: "expected value",
     BASELINE: "production score",
 }
-MEASURE_TITLES = {SHAKEN_GAUC: "GAUC under the estimated noise", FEEDBACK_GAUC: "GAUC on real feedback"}
 
 
 def gauc_at(strength: float) -> str:
     """The measure "GAUC against the predictions' order, with noise of this standard deviation added"."""
     return f"gauc_sd_{strength:g}"
+
+
+def feedback_gauc_at(strength: float) -> str:
+    """The measure "GAUC on real feedback, with noise of this standard deviation added"."""
+    return f"feedback_gauc_sd_{strength:g}" if strength else FEEDBACK_GAUC
+
+
+MEASURE_TITLES = {
+    FEEDBACK_GAUC: "GAUC on real feedback",
+    PERTURBED_FEEDBACK_GAUC: "GAUC on real feedback, under the estimated noise",
+    EXPECTED_GAUC: "GAUC that the heads expect",
+    PERTURBED_GAUC: "Agreement under the estimated noise",
+    gauc_at(0): "Agreement with no noise added",
+}

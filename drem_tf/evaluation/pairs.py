@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from drem_tf.evaluation import ranks
+
 # Pairs in one block, few enough for its arrays to stay in the processor's cache.
 _BLOCK = 2**13
 
@@ -21,10 +23,7 @@ def blocks(
     Yields:
         The indices [B] of some requests, and the [B, P] first and second rows of P pairs of each.
     """
-    sizes = np.diff(offsets)
-    by_size = np.argsort(sizes, kind="stable")
-    lengths, starts = np.unique(sizes[by_size], return_index=True)
-    for n, requests in zip(lengths.tolist(), np.split(by_size, starts[1:]), strict=False):
+    for n, requests in ranks.by_size(offsets):
         count = min(n * (n - 1) // 2, n * (most or n))
         for begin in range(0, count, _BLOCK):
             distance, first = np.divmod(np.arange(begin, min(begin + _BLOCK, count)), n)
@@ -60,7 +59,8 @@ def count(
     (2.0, 3.0)
     """
     shape = (len(offsets) - 1, reference.shape[1])
-    lead, total, number = np.zeros((shape[0], scores.shape[1], shape[1])), np.zeros(shape), np.zeros(shape)
+    lead = np.zeros((shape[0], scores.shape[1], shape[1]), np.float32)
+    total, number = np.zeros((2, *shape), np.float32)
     scores, reference = np.ascontiguousarray(scores), np.ascontiguousarray(reference)
     for requests, first, second in blocks(offsets):
         truth, ones = order(reference, first, second), np.ones(first.shape[1], np.float32)
@@ -71,3 +71,25 @@ def count(
         lead[requests] += order(scores, first, second).transpose(0, 2, 1) @ truth
     total = number if weights is None else total
     return (total[:, None] + lead) / 2, total, number
+
+
+def count_by_task(
+    offsets: np.ndarray, scores: np.ndarray, reference: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """[R, K] the right pairs as in `count`, where each column of `scores` [M, K] meets its own reference."""
+    right = np.zeros((len(offsets) - 1, reference.shape[1]), np.float32)
+    for requests, first, second in blocks(offsets):
+        truth = order(reference, first, second)
+        if weights is not None:
+            truth *= weights.take(first, axis=0) * weights.take(second, axis=0)
+        ones = np.ones(first.shape[1], np.float32)
+        right[requests] += ones @ (np.abs(truth) + truth * order(scores, first, second)) / 2
+    return right
+
+
+def sample(offsets: np.ndarray, row_keys: np.ndarray, partners: int = 2) -> tuple[np.ndarray, np.ndarray]:
+    """The [P] first and second rows of `partners` pairs for each row: every pair, up to 5 rows a request."""
+    found = [(first.ravel(), second.ravel()) for _, first, second in blocks(offsets, partners)]
+    first, second = np.concatenate([np.zeros((2, 0), int), *found], axis=1)
+    shuffled = ranks.shuffle(offsets, row_keys)
+    return shuffled[first], shuffled[second]

@@ -16,13 +16,26 @@ from drem_tf.errors import InputError, suggest
 
 FUNCTIONS = ["abs", "cbrt", "exp", "ln", "log", "log10", "log2", "mod", "pi", "pow", "power", "sign", "sqrt"]
 FUNCTIONS += ["acos", "asin", "atan", "atan2", "cos", "cosh", "sin", "sinh", "tan", "tanh"]
-FUNCTIONS += ["ceil", "ceiling", "floor", "round", "trunc", "greatest", "least", "ifnull", "nullif"]
+FUNCTIONS += [
+    "ceil",
+    "ceiling",
+    "floor",
+    "round",
+    "trunc",
+    "greatest",
+    "least",
+    "if",
+    "coalesce",
+    "ifnull",
+    "nullif",
+]
 FUNCTIONS += ["isfinite", "isnan", "contains", "starts_with", "ends_with", "length", "lower", "upper"]
 # The most operations for one row. A product of 64 terms such as (1 + 20 * p)^0.8 takes 512.
 MAX_OPERATIONS = 2000
 
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%", "^", "**"}
-_PLAIN = {"CONSTANT", "COLUMN_REF", "CASE", "COMPARISON", "CONJUNCTION", "BETWEEN"}
+_PLAIN = {"CONSTANT", "COLUMN_REF", "CASE", "COMPARISON", "CONJUNCTION", "BETWEEN", "TYPE"}
+_TYPES = ["double", "float", "decimal", "integer", "bigint", "boolean", "varchar"]
 _OPERATORS = {"OPERATOR_COALESCE", "OPERATOR_NOT", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}
 _OPERATORS |= {"COMPARE_IN", "COMPARE_NOT_IN"}
 _DESCRIPTIONS = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "* or COLUMNS"}
@@ -125,7 +138,11 @@ def _nodes(tree: dict[str, Any]) -> Iterator[tuple[dict[str, Any], int]]:
         if isinstance(node, dict):
             if "class" in node:
                 yield node, repeats
-            repeats *= 2 if node.get("class") == "BETWEEN" or node.get("function_name") == "nullif" else 1
+            repeats *= (
+                2
+                if node.get("class") == "BETWEEN" or node.get("function_name", "").lower() == "nullif"
+                else 1
+            )
             node = list(node.values())
         if isinstance(node, list):
             pending += [(child, repeats) for child in node]
@@ -142,8 +159,10 @@ def _require_allowed(node: dict[str, Any]) -> None:
                 f"calls {name!r}, which a formula may not use. The functions are: {', '.join(FUNCTIONS)}."
             )
     elif kind == "CAST":
-        if re.search(r'"(ARRAY|LIST|STRUCT|MAP)|"(array|list|struct|map)"', json.dumps(node["cast_type"])):
-            raise _fault("casts to a nested type. It may only use numbers, text and truth values.")
+        # DuckDB 1 resolves the type's name while it parses, and DuckDB 2 does not.
+        name = node["cast_type"]["id"] if "cast_type" in node else node["type_expr"]["type_name"]
+        if name.lower() not in _TYPES:
+            raise _fault(f"casts to {name}. The types are: {', '.join(_TYPES)}.")
     elif kind not in _PLAIN and node["type"] not in _OPERATORS:
         what = _DESCRIPTIONS.get(kind, node["type"].lower().replace("_", " "))
         raise _fault(f"uses {what}. It may only combine one row's tasks and features.")

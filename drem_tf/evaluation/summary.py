@@ -1,6 +1,7 @@
 """Measurements as plain JSON values, and the whole of metrics.json."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,14 +9,17 @@ import numpy as np
 
 from drem_tf.config import Config
 from drem_tf.data.census import Census
-from drem_tf.evaluation import details, gate, names, upstream
+from drem_tf.evaluation import calibration, drift, drivers, forecast, gate, heat_map, names, top_of_list
 from drem_tf.evaluation.measurements import Measurements
 from drem_tf.evaluation.measuring import feedback_cutoff
+from drem_tf.evaluation.record import Record
 from drem_tf.noise import NoiseModel
 
 FORMAT_VERSION = 1
 # On each side of a lead, which makes 95% intervals.
 _ERROR_RATE = 0.025
+_BY_SLICE = (names.FEEDBACK_GAUC, names.PERTURBED_FEEDBACK_GAUC, names.PERTURBED_GAUC, names.gauc_at(0))
+_BY_SLICE += names.RANKING_METRICS
 
 
 def results(
@@ -26,42 +30,57 @@ def results(
     history: Sequence[Mapping[str, float]],
     faults: Sequence[str] = (),
     earlier: NoiseModel | None = None,
+    record: Record | None = None,
 ) -> dict[str, Any]:
-    """The content of metrics.json, from which the report is drawn. `earlier` is the incumbent's noise."""
-    stopped = upstream.stopped_working(noise, earlier, config) if earlier else []
-    verdict = gate.judge(measurements, config, list(dict.fromkeys([*faults, *stopped])), earlier)
+    """The content of metrics.json, from which the report is drawn.
+
+    Args:
+        measurements: What `measure` found on the test requests.
+        config: The model's config.
+        noise: The noise model of the training requests.
+        census: Counts of what the table holds.
+        history: The losses of each epoch.
+        faults: Sentences, any of which refuses the model.
+        earlier: The incumbent's noise model.
+        record: What could be checked for the incumbent.
+
+    Returns:
+        Plain JSON values, which docs/report.md describes.
+    """
+    verdict = gate.judge(measurements, config, faults, earlier, noise=noise, record=record)
+    # A model of release 0.1.1 may have kept a segment that is one user's, and drift needs none of them.
+    tasks = {
+        name: task.model_copy(update={"segments": {}}) for name, task in (earlier or noise).tasks.items()
+    }
     return {
         "version": FORMAT_VERSION,
-        "verdict": {"accepted": verdict.accepted, **_plain(dataclasses.asdict(verdict))},
+        "verdict": {"accepted": verdict.accepted, **plain(dataclasses.asdict(verdict))},
         "evaluation": summarise(measurements, config),
         "noise": noise.to_dict(),
-        "earlier_noise": earlier and earlier.to_dict(),
+        "earlier_noise": earlier and earlier.model_copy(update={"tasks": tasks}).to_dict(),
         "census": census.to_dict(),
-        "history": _plain(history),
+        "history": plain(history),
         "config": config.model_dump(mode="json"),
     }
 
 
 def summarise(measurements: Measurements, config: Config) -> dict[str, Any]:
     """Every measure of every scorer: overall, by task and by slice. An undefined value is None."""
-    k = feedback_cutoff(config)
-    titles = {names.SHAKEN_GAUC: names.MEASURE_TITLES[names.SHAKEN_GAUC]}
-    titles |= {names.gauc_at(s): f"GAUC under noise of sd {s:g}" for s in measurements.strengths}
-    titles[names.gauc_at(0)] = "GAUC with no noise added"
-    feedback = {names.FEEDBACK_GAUC: names.MEASURE_TITLES[names.FEEDBACK_GAUC]}
-    feedback |= {names.NDCG: f"NDCG@{k}", names.HIT_RATE: f"HR@{k}", names.MRR: "MRR"}
+    titles = measure_titles(config, measurements.strengths)
     own = measurements.values(names.FEEDBACK_GAUC, names.PREDICTIONS)
     summary = {
         "requests": measurements.totals["requests"],
         "rows": measurements.totals["rows"],
         "users": measurements.user_count,
         "share_of_users": measurements.users.share,
+        "corrected_for_position": measurements.corrected,
         "scorers": {name: names.SCORER_TITLES.get(name, name) for name in measurements.scorers},
         "not_finite": dict(zip(measurements.scorers, measurements.totals["not finite"], strict=True)),
         "strengths": {names.gauc_at(strength): strength for strength in measurements.strengths},
         "measures": {
             measure: {"title": title, **_measure(measurements, measure)}
-            for measure, title in (titles | feedback).items()
+            for measure, title in titles.items()
+            if measurements.has(measure, names.SUM_OF_LOGITS)
         },
         "own_feedback_gauc": dict(zip(config.tasks, own.tasks, strict=True)),
         "slices": [
@@ -70,19 +89,30 @@ def summarise(measurements: Measurements, config: Config) -> dict[str, Any]:
                 "value": value,
                 "requests": part.request_count,
                 "users": part.user_count,
-                "measures": {measure: _measure(part, measure) for measure in [names.SHAKEN_GAUC, *feedback]},
+                "measures": {measure: _measure(part, measure) for measure in _BY_SLICE},
             }
             for column, value, part in measurements.slices()
         ],
     }
-    return _plain(summary | details.summarise(measurements))
+    for part in forecast, calibration, heat_map, top_of_list, drivers, drift:
+        summary |= part.summarise(measurements)
+    return plain(summary)
+
+
+def measure_titles(config: Config, strengths: Sequence[float]) -> dict[str, str]:
+    """The title of every measure, by its name."""
+    k, titles = feedback_cutoff(config), dict(names.MEASURE_TITLES)
+    for sd in filter(None, strengths):
+        titles[names.feedback_gauc_at(sd)] = f"GAUC on real feedback, under noise of sd {sd:g}"
+        titles[names.gauc_at(sd)] = f"Agreement under noise of sd {sd:g}"
+    return titles | {names.NDCG: f"NDCG@{k}", names.HIT_RATE: f"HR@{k}", names.MRR: "MRR"}
 
 
 def _measure(measurements: Measurements, measure: str) -> dict[str, Any]:
     """Each scorer's values, and the model's lead over each of the others."""
 
     def by_task(values: np.ndarray) -> dict[str, float]:
-        return dict(zip(measurements.config.tasks, values, strict=True))
+        return dict(zip(measurements.config.tasks, values.tolist(), strict=True))
 
     values = {
         s: measurements.values(measure, s) for s in measurements.scorers if measurements.has(measure, s)
@@ -90,7 +120,7 @@ def _measure(measurements: Measurements, measure: str) -> dict[str, Any]:
     model = values.get(names.MODEL)
     leads = {name: model - other for name, other in values.items() if model and other is not model}
     return {
-        "users": by_task((values[names.SUM_OF_LOGITS].weights > 0).sum(axis=0)),
+        "users": by_task(values[names.SUM_OF_LOGITS].users),
         "values": {name: {"mean": v.mean, "tasks": by_task(v.tasks)} for name, v in values.items()},
         "leads": {
             name: {
@@ -104,14 +134,14 @@ def _measure(measurements: Measurements, measure: str) -> dict[str, Any]:
     }
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """`value` in the types of strict JSON."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
     if isinstance(value, float):
-        return float(f"{value:.7g}") if np.isfinite(value) else None
+        return float(f"{value:.7g}") if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
     return value

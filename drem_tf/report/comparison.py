@@ -9,9 +9,9 @@ Results = dict[str, Any]
 HEADLINES = ("gauc_estimated_noise", "gauc_sd_0", "feedback_gauc")
 
 
-def standing(row: dict[str, Any]) -> str:
+def outcome(row: dict[str, Any]) -> str:
     low, high = row["interval"]
-    return formats.standing((low + high) / 2, (high - low) / 2)
+    return formats.outcome((low + high) / 2, (high - low) / 2)
 
 
 def interval(row: dict[str, Any]) -> str:
@@ -25,7 +25,7 @@ def findings(results: Results) -> list[str]:
         name, row = max(measure["rows"].items(), key=lambda item: item[1]["mean"])
         sentence = f"{measure['title']}: {name} is highest, at {row['mean']:.4f}"
         if name != reference:
-            relation = "ahead of" if standing(row) == "ahead" else "level with"
+            relation = "ahead of" if outcome(row) == "ahead" else "level with"
             sentence += f", {relation} {reference} ({formats.signed(row['lead'])}; {interval(row)})"
         sentences.append(f"{sentence}.")
     return sentences

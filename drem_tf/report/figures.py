@@ -13,10 +13,16 @@ import numpy as np
 from matplotlib import colors, ticker
 from matplotlib.figure import Figure
 
+from drem_tf.evaluation import names
 from drem_tf.noise import NoiseModel, TaskNoise
+from drem_tf.report.decision import Row
 
-BLUE, GREY = "#2563c9", "#8a93a0"
-SCORER_COLOURS = {"model": BLUE, "incumbent": "#8e5bc7", "sum_of_logits": "#d9822b", "product": "#2a9d8f"}
+BLUE, ORANGE, GREY = "#2563c9", "#d9822b", "#8a93a0"
+SCORER_COLOURS = {"model": BLUE, "incumbent": "#8e5bc7", "baseline": "#1c2330", "sum_of_logits": ORANGE}
+SCORER_COLOURS |= {"product": "#2a9d8f", "expected_value": "#c2477f"}
+_OUTCOME_COLOURS = {"ahead": "#17794a", "behind": "#b93a1e", "level": GREY}
+# In inches: half of a wide page, and still legible on a phone.
+_WIDTH = 5.4
 _DIVERGING = colors.LinearSegmentedColormap.from_list("lead", ["#eb9a5c", "#ffffff", "#7fabf0"], N=255)
 _STYLE = {
     # The browser draws the text, so it needs no font here for names in any script, and "$" is only a "$".
@@ -54,7 +60,7 @@ def _svg(draw: Callable[..., Figure]) -> Callable[..., str]:
 
 
 def _panels(
-    width: float, height: float, count: int, left: float = 0.7, gap: float = 0.3
+    width: float, height: float, count: int, left: float = 0.7, gap: float = 0.3, top: float = 0.1
 ) -> tuple[Figure, Any]:
     """Margins are fixed in inches, because working them out from the text would double the drawing time."""
     figure = Figure(figsize=(width, height))
@@ -62,7 +68,7 @@ def _panels(
         "left": left / width,
         "right": 1 - 0.15 / width,
         "bottom": 0.5 / height,
-        "top": 1 - 0.1 / height,
+        "top": 1 - top / height,
     }
     return figure, figure.subplots(1, count, gridspec_kw=margins | {"wspace": gap})
 
@@ -77,45 +83,91 @@ def shade(value: float | None, scale: float) -> str:
     return colors.to_hex(_DIVERGING(0.5 + (value or 0) / (2 * scale)))
 
 
-@_svg
-def variances(noise: NoiseModel, earlier: NoiseModel | None) -> Figure:
-    names = sorted(noise.tasks, key=lambda name: noise.tasks[name].variance)
-    labels, places = [_label(name) for name in names], np.arange(len(names))
-    left = 0.3 + 0.1 * max(len(label) * (1 if label.isascii() else 1.4) for label in labels)
-    figure, (spread, flips) = _panels(11, 0.8 + (0.36 if earlier else 0.26) * len(names), 2, left, 0.08)
-    for model, colour, shift in (noise, BLUE, 0), (earlier, GREY, -0.3):
-        if model and (known := [place for place in places if names[place] in model.tasks]):
-            tasks, heights = [model.tasks[names[place]] for place in known], np.add(known, shift)
-            spread.hlines(heights, [task.low for task in tasks], [task.high for task in tasks], colour)
-            spread.plot([t.variance for t in tasks], heights, "o", color=colour, clip_on=False)
-    flips.bar_label(
-        flips.barh(places, [noise.tasks[name].flip_share for name in names], 0.6, color=BLUE),
-        fmt="{:.0%}",
-        padding=4,
-    )
-    title = "Variance on the logit scale, with 90% interval" + " (grey: earlier)" * bool(earlier)
-    limits = (-0.6, len(names) - 0.4)
-    spread.set_yticks(places, labels)
-    spread.set(xlim=(0, None), ylim=limits, xlabel=title)
-    flips.set(
-        xlim=(0, 0.54), ylim=limits, yticks=[], xlabel="Share of pairs likely flipped (a coin flips 50%)"
-    )
-    flips.xaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))
+def _rows(labels: Sequence[str], spacing: float = 0.26) -> tuple[Figure, Any]:
+    """A figure with a labelled row for each of `labels`, from the bottom up."""
+    labels = [_label(label) for label in labels]
+    left = 0.3 + 0.08 * max(len(label) * (1 if label.isascii() else 1.7) for label in labels)
+    figure, axes = _panels(_WIDTH, 0.8 + spacing * len(labels), 1, left)
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(-0.6, len(labels) - 0.4)
+    return figure, axes
+
+
+def changes(rows: Sequence[Row], production: str) -> Figure:
+    """Each row's change against production, with its interval."""
+    with matplotlib.style.context(["default", _STYLE]):
+        figure, axes = _rows([row.name for row in reversed(rows)])
+        axes.axvline(0, color=GREY, linewidth=1)
+        for place, row in enumerate(reversed(rows)):
+            if row.change is not None:
+                axes.errorbar(
+                    row.change, place, xerr=row.margin, fmt="o", color=_OUTCOME_COLOURS[row.outcome]
+                )
+        axes.set_xlabel(f"GAUC over {production}, with 95% interval")
     return figure
 
 
 @_svg
-def task_noise(task: TaskNoise) -> Figure:
-    """Calibration beside the variance, bucket by bucket."""
-    figure, (calibration, spread) = _panels(5.4, 2.1, 2, 0.65, 0.42)
-    seen = [(b.prediction, b.observed) for b in task.buckets if b.observed and b.prediction is not None]
-    if seen:
-        predicted, observed = zip(*seen, strict=True)
-        calibration.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle="--")
-        calibration.vlines(
-            predicted, [o.low for o in observed], [o.high for o in observed], BLUE, linewidth=1
+def trade_off(curves: Mapping[str, Any]) -> Figure:
+    """What the model and the formulas can reach on two tasks. The model's points are numbered."""
+    figure, axes = _panels(_WIDTH, 3.7, 1, top=0.5)
+    for name, points in {**curves["formulas"], "model": curves["model"]}.items():
+        x, y = np.array([point["gauc"] for point in points], float).reshape(-1, 2).T
+        look = {"marker": "o", "linewidth": 2} if name == "model" else {"linewidth": 1.2}
+        axes.plot(x, y, color=SCORER_COLOURS.get(name, GREY), label=_label(name.replace("_", " ")), **look)
+    # A number is left out where it would lie on the last one.
+    spacing, last = 0.05 * np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1), np.inf
+    for number, point in enumerate(np.column_stack([x, y]), 1):
+        if (np.abs(point - last) > spacing).any():
+            axes.annotate(
+                str(number), last := point, (4, 4), textcoords="offset points", color=BLUE, size=8.5
+            )
+    for name, marker, colour in ("production", "s", "#1c2330"), ("chosen", "*", "#17794a"):
+        if point := curves.get(name):
+            size = 7 if marker == "s" else 13
+            axes.plot(*np.array(point["gauc"], float), marker, color=colour, markersize=size, label=name)
+    first, second = (f"GAUC of {_label(task)}" for task in curves["tasks"])
+    axes.set(xlabel=first, ylabel=second)
+    axes.locator_params(nbins=5)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, columnspacing=1.2)
+    return figure
+
+
+@_svg
+def variances(noise: NoiseModel, earlier: NoiseModel | None) -> Figure:
+    order = sorted(noise.tasks, key=lambda name: noise.tasks[name].variance)
+    figure, axes = _rows(order, 0.36 if earlier else 0.26)
+    for model, colour, shift in (noise, BLUE, 0), (earlier, GREY, -0.3):
+        if model and (known := [place for place, name in enumerate(order) if name in model.tasks]):
+            tasks, heights = [model.tasks[order[place]] for place in known], np.add(known, shift)
+            axes.hlines(heights, [task.low for task in tasks], [task.high for task in tasks], colour)
+            axes.plot([t.variance for t in tasks], heights, "o", color=colour, clip_on=False)
+    axes.set(
+        xlim=(0, None), xlabel="Variance of the logit, with 90% interval" + " (grey: earlier)" * bool(earlier)
+    )
+    return figure
+
+
+@_svg
+def task_noise(task: TaskNoise, stages: Mapping[str, Any] | None = None) -> Figure:
+    """Calibration beside the variance. `stages` has the test calibration before and after the heads."""
+    figure, (calibration, spread) = _panels(_WIDTH, 2.1, 2, 0.65, 0.42)
+    seen = [
+        (b.prediction, o.value, o.low, o.high)
+        for b in task.buckets
+        if (o := b.observed) and b.prediction is not None
+    ]
+    curves = {BLUE: np.transpose(seen)} if seen and not stages else {}
+    for colour, curve in zip((ORANGE, BLUE), (stages or {}).values(), strict=False):
+        observed, margins = np.array(curve["observed"]), curve["margins"]
+        curves[colour] = np.array(
+            [curve["predicted"], observed, observed - margins, observed + margins], float
         )
-        calibration.plot(predicted, [o.value for o in observed], "o", color=BLUE, markersize=3)
+    for colour, (predicted, observed, low, high) in curves.items():
+        calibration.vlines(predicted, low, high, colour, linewidth=1)
+        calibration.plot(predicted, observed, "o", color=colour, markersize=3)
+    if curves:
+        calibration.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle="--")
         calibration.set(xlabel="Predicted", ylabel="Observed")
     else:
         calibration.text(0.5, 0.5, "No feedback", ha="center", color=GREY)
@@ -125,42 +177,32 @@ def task_noise(task: TaskNoise) -> Figure:
     spread.stairs(high, edges, baseline=low, fill=True, color=BLUE, alpha=0.18, linewidth=0)
     spread.stairs(variance, edges, baseline=None, color=BLUE, linewidth=1.5)
     spread.set(ylim=(0, 1.15 * high.max() or 1), xticks=[0, 50, 100], xlabel="Percentile of prediction")
-    spread.set_ylabel("Variance")
+    spread.set_ylabel("Noise variance")
     for axis in calibration.xaxis, calibration.yaxis, spread.yaxis:
         axis.set_major_locator(ticker.MaxNLocator(3))
     return figure
 
 
 @_svg
-def robustness(evaluation: Mapping[str, Any]) -> Figure:
-    figure, (level, lead) = _panels(11, 3.2, 2, gap=0.22)
+def robustness(evaluation: Mapping[str, Any], on_feedback: bool) -> Figure:
+    """Each scorer's mean GAUC as the noise on its inputs grows, against feedback or the predictions."""
+    figure, axes = _panels(_WIDTH, 3.2, 1)
     strengths = list(evaluation["strengths"].values())
-    measures = [evaluation["measures"][name] for name in evaluation["strengths"]]
-    for name, title in evaluation["scorers"].items():
-        look = {"color": SCORER_COLOURS.get(name, GREY), "marker": "o"}
-        if name in measures[-1]["values"]:
-            means = np.array([measure["values"][name]["mean"] for measure in measures], float)
-            level.plot(strengths, means, label=_label(title), zorder=2 + (name == "model"), **look)
-        if name in measures[-1]["leads"]:
-            means, margins = np.array(
-                [[m["leads"][name][x] for m in measures] for x in ("mean", "margin")], float
-            )
-            lead.plot(strengths, means, label=f"over the {_label(title)}", **look)
-            lead.fill_between(
-                strengths, means - margins, means + margins, color=look["color"], alpha=0.15, lw=0
-            )
-    lead.axhline(0, color=GREY, linewidth=1)
-    for axes, title in (level, "Mean GAUC"), (lead, "The model's lead, with 95% interval"):
-        axes.set(
-            xticks=strengths, xlabel="Standard deviation of the noise added to every logit", ylabel=title
-        )
-        axes.legend()
+    name_at = names.feedback_gauc_at if on_feedback else names.gauc_at
+    values = [evaluation["measures"][name_at(strength)]["values"] for strength in strengths]
+    for name in values[-1]:
+        look = {"color": SCORER_COLOURS.get(name, GREY), "zorder": 2 + (name == "model")}
+        means = np.array([at[name]["mean"] for at in values], float)
+        axes.plot(strengths, means, "o-", label=_label(evaluation["scorers"][name]), **look)
+    title = "GAUC on real feedback" if on_feedback else "Agreement with the predictions"
+    axes.set(xticks=strengths, xlabel="Standard deviation of the noise added to every logit", ylabel=title)
+    axes.legend(loc="upper right")
     return figure
 
 
 @_svg
 def training(history: Sequence[Mapping[str, float]]) -> Figure:
-    figure, axes = _panels(11, 2.4, 1)
+    figure, axes = _panels(_WIDTH, 2.4, 1)
     for split, colour in ("training", GREY), ("validation", BLUE):
         losses = np.array([row[f"{split}_loss"] for row in history], float)
         axes.plot([row["epoch"] for row in history], losses, "o-", color=colour, label=split)

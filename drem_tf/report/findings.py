@@ -1,10 +1,10 @@
-"""The answer in plain words, with which the report and the terminal's summary lead."""
+"""What the report and the terminal say about the predictions: their noise, calibration and drift."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from drem_tf.noise import NoiseModel, drift
+from drem_tf.noise import NoiseModel, TaskNoise, drift
 from drem_tf.report import formats
 
 Results = Mapping[str, Any]
@@ -18,6 +18,9 @@ SOURCES = {
     "assumed": "assumed",
     "none": "not measured",
 }
+_UNMEASURED = ("assumed", "none")
+# A prediction is called noisy when noise flips this share of its pairs, or more.
+_NOISY = 0.15
 
 
 def noise_models(results: Results) -> tuple[NoiseModel, NoiseModel | None]:
@@ -26,58 +29,9 @@ def noise_models(results: Results) -> tuple[NoiseModel, NoiseModel | None]:
     return NoiseModel.from_dict(results["noise"]), earlier and NoiseModel.from_dict(earlier)
 
 
-def verdict(results: Results) -> str:
-    outcome = results["verdict"]
-    if not outcome["accepted"]:
-        return "The gate refused the model."
-    rival = results["evaluation"]["scorers"][outcome["rival"]]
-    return f"The gate accepted the model: no check finds it clearly worse than the {rival}."
-
-
-def comparisons(results: Results) -> list[str]:
-    """A sentence for each rival."""
-    evaluation, sentences = results["evaluation"], []
-    for name, title in evaluation["scorers"].items():
-        # The production score is a logged column, so it has no value under added noise.
-        order = ("gauc_sd_0", "at keeping the predictions' order")
-        parts = [
-            _lead(lead, words)
-            for measure, words in [
-                order if name == "baseline" else ("gauc_estimated_noise", "under the estimated noise"),
-                ("feedback_gauc", "on real feedback"),
-            ]
-            if (lead := evaluation["measures"][measure]["leads"].get(name)) and lead["mean"] is not None
-        ]
-        if parts:
-            bias = " That score chose what was shown, so this feedback is biased." * (
-                name == "baseline" and len(parts) > 1
-            )
-            sentences.append(f"Against the {title}, the model is {' and '.join(parts)}.{bias}")
-    return sentences
-
-
-def trade(results: Results) -> list[str]:
-    """The tasks that lose order under noise, which a mean over tasks would hide."""
-    rival = results["verdict"]["rival"]
-    lead = results["evaluation"]["measures"]["gauc_estimated_noise"]["leads"][rival]
-    standings = {name: formats.standing(x, lead["task_margins"][name]) for name, x in lead["tasks"].items()}
-    losers = sorted((name for name in standings if standings[name] == "behind"), key=lead["tasks"].get)
-    if not losers or "ahead" not in standings.values():
-        return []
-    return [
-        f"It balances the tasks differently from the {results['evaluation']['scorers'][rival]}, and follows "
-        f"{_listed(losers)} less closely. The task weights steer this."
-    ]
-
-
-def _lead(lead: Mapping[str, float], words: str) -> str:
-    standing = formats.standing(lead["mean"], lead["margin"])
-    return f"{standing} {words} ({formats.signed(lead['mean'])}\xa0±\xa0{lead['margin']:.4f})"
-
-
 def noisiest(noise: NoiseModel) -> list[str]:
     """Which predictions are noisiest, and for which nothing could be measured."""
-    unknown = [name for name, task in noise.tasks.items() if task.source in ("assumed", "none")]
+    unknown = [name for name, task in noise.tasks.items() if task.source in _UNMEASURED]
     known = [(name, task) for name, task in noise.tasks.items() if name not in unknown]
     known.sort(key=lambda entry: -entry[1].variance)
     sentences = []
@@ -89,7 +43,7 @@ def noisiest(noise: NoiseModel) -> list[str]:
         if task.flip_share:
             sentence += f", which puts {formats.percent(task.flip_share)} of its pairs in the wrong order"
         if others:
-            sentence += f". Next {'is' if len(others) == 1 else 'are'} {_listed(others)}"
+            sentence += f". Next {'is' if len(others) == 1 else 'are'} {formats.listed(others)}"
         sentences.append(sentence + ".")
         worst, most = max(known, key=lambda entry: entry[1].flip_share)
         if most.flip_share > task.flip_share + 0.01:
@@ -97,7 +51,7 @@ def noisiest(noise: NoiseModel) -> list[str]:
     elif known:
         sentences.append("No noise was found in the predictions.")
     if unknown:
-        sentences.append(f"The noise of {_listed(unknown)} could not be measured.")
+        sentences.append(f"The noise of {formats.listed(unknown)} could not be measured.")
     return sentences
 
 
@@ -110,14 +64,30 @@ def task_notes(noise: NoiseModel) -> list[str]:
     return [f"{', '.join(names)}: {note}" for note, names in tasks.items()]
 
 
-def drifted(noise: NoiseModel, earlier: NoiseModel | None) -> list[str]:
+def drifted(noise: NoiseModel, earlier: NoiseModel | None, figures: Sequence[Results] = ()) -> list[str]:
+    """A sentence on the columns whose noise has drifted, or any of whose other `figures` has."""
     if earlier is None:
         return []
     names = [change.task for change in drift(earlier, noise) if change.drifted]
-    return [f"Since the earlier measurement, {_listed(names) or 'no prediction'} drifted."]
+    names = list(dict.fromkeys(names + [figure["column"] for figure in figures if figure["changed"]]))
+    return [f"Since the earlier measurement, {formats.listed(names) or 'no prediction'} drifted."]
 
 
-def _listed(names: list[str], most: int = 5) -> str:
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+def diagnosis(task: TaskNoise, calibration: Results | None) -> tuple[str, str]:
+    """What is wrong with a prediction, in a word or three, and then in a sentence.
+
+    A miscalibrated prediction is wrong alike for like values, which the heads can undo. A noisy one is wrong
+    differently for each item, which reorders items, and no recalibration can undo that.
+    """
+    faults, sentences = [], []
+    if calibration and (before := calibration["before"])["miscalibrated"]:
+        faults.append("miscalibrated")
+        if abs(before["ratio"] - 1) >= before["error"] / 2:
+            sentences.append(f"It predicts {before['ratio']:.2f} times the feedback that follows.")
+        else:
+            sentences.append("It is right on average, but not for its high and low values.")
+    if task.source not in _UNMEASURED and task.flip_share >= _NOISY:
+        faults.append("noisy")
+        sentences.append(f"Noise puts {formats.percent(task.flip_share)} of its pairs in the wrong order.")
+    checked = calibration and task.source not in _UNMEASURED
+    return " and ".join(faults) or ("no fault found" if checked else "not known"), " ".join(sentences)

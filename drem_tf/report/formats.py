@@ -1,5 +1,8 @@
 """Numbers as the page and the terminal write them. None, which stands for undefined, is a dash."""
 
+import shlex
+from collections.abc import Mapping, Sequence
+
 DASH = "-"
 
 
@@ -24,8 +27,21 @@ def brief(count: float) -> str:
     return f"{count:.0f}"
 
 
-def standing(lead: float | None, margin: float | None) -> str:
-    """ "ahead" or "behind" where the lead's interval leaves out 0, and otherwise "level"."""
+def outcome(lead: float | None, margin: float | None) -> str:
+    """The word "ahead" or "behind" where the lead's interval leaves out 0, and otherwise "level"."""
     if lead is None or margin is None or abs(lead) <= margin:
         return "level"
     return "ahead" if lead > 0 else "behind"
+
+
+def listed(names: Sequence[str | None], most: int = 5) -> str:
+    """Names as a list in a sentence, cut short after `most`."""
+    words = [str(name) for name in names]
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def weights_option(weights: Mapping[str, float]) -> str:
+    """The option of `drem score` that sets these weights, quoted for a shell."""
+    return "--weights " + shlex.quote(",".join(f"{name}={weight:.3g}" for name, weight in weights.items()))

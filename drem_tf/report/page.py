@@ -6,14 +6,24 @@ from typing import Any
 import jinja2
 
 from drem_tf.noise import NoiseModel, drift
-from drem_tf.report import comparison, findings, formats
+from drem_tf.report import comparison, decision, findings, formats
 from drem_tf.version import VERSION
+
+# The entries of metrics.json that only some jobs write.
+_OPTIONAL = {"simulated": False, "tuning": {}, "formula": None, "drift": []}
 
 
 def render(results: findings.Results) -> str:
     """report.html, from the content of metrics.json."""
     noise, earlier = findings.noise_models(results)
-    return _page("report.html", noise, earlier, **{**results, "results": results})
+    return _page("report.html", noise, earlier, **{**_OPTIONAL, **results, "results": results})
+
+
+def render_summary(results: findings.Results) -> str:
+    """The report's first screen as a piece of HTML with no style of its own, for a notebook."""
+    return _page(
+        "decision.html", *findings.noise_models(results), **{**_OPTIONAL, **results, "results": results}
+    )
 
 
 def render_noise(noise: NoiseModel, earlier: NoiseModel | None = None) -> str:
@@ -29,7 +39,7 @@ def render_comparison(results: comparison.Results) -> str:
 
 
 def _page(template: str, noise: NoiseModel, earlier: NoiseModel | None, /, **values: Any) -> str:
-    shared = {"noise": noise, "earlier": earlier, "drift": drift(earlier, noise) if earlier else []}
+    shared = {"noise": noise, "earlier": earlier, "noise_drift": drift(earlier, noise) if earlier else []}
     return _environment().get_template(template).render(values | shared)
 
 
@@ -46,9 +56,10 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        f.__name__: f for f in (formats.number, formats.signed, formats.percent, formats.brief)
+        f.__name__: f
+        for f in (formats.number, formats.signed, formats.percent, formats.brief, formats.weights_option)
     }
     environment.filters["entry"] = lambda key, mapping: mapping[key]
-    environment.globals |= {"figures": figures, "findings": findings, "standing": formats.standing}
-    environment.globals |= {"release": VERSION, "zip": zip}
+    environment.globals |= {"decision": decision, "figures": figures, "findings": findings}
+    environment.globals |= {"outcome": formats.outcome, "release": VERSION, "zip": zip}
     return environment

@@ -8,33 +8,40 @@ from rich.table import Table
 from rich.text import Text
 
 from drem_tf.noise import NoiseModel, drift
-from drem_tf.report import comparison, findings, formats
+from drem_tf.report import comparison, decision, findings, formats
 
 _TASKS_ACROSS = 8
+_COLOURS = {"good": "green", "unsure": "yellow", "bad": "red"}
 
 
 def summary(results: findings.Results) -> Group:
-    """The model beside the sum of logits for each task, then the comparisons and the verdict."""
-    measures, verdict = results["evaluation"]["measures"], results["verdict"]
-    noise, earlier = findings.noise_models(results)
-    header, columns = ["task", "noise\nvariance"], []
-    for measure, title in ("gauc_estimated_noise", "under noise"), ("feedback_gauc", "on feedback"):
-        values = measures[measure]["values"]
-        if values["model"]["mean"] is not None:
-            header += [f"{title}\nmodel", "sum of\nlogits"]
-            columns += [values["model"], values["sum_of_logits"]]
+    """The report's first screen: each task against production, then the findings and the verdict."""
+    header, columns = ["task", "production", "model", "change, 95%", "limit", "forecast, 95%"], 6
+    columns -= 0 if decision.on_feedback(results) else 2
     rows = [
-        [name, f"{noise.tasks[name].variance:.3f}", *(formats.number(c["tasks"][name]) for c in columns)]
-        for name in results["config"]["tasks"]
+        [
+            row.name,
+            formats.number(row.production),
+            formats.number(row.model),
+            formats.signed(row.change) + (f" ±{row.margin:.4f}" if row.change is not None else ""),
+            row.limit,
+            "{} ({})".format(*row.forecast_texts).removesuffix(" ()"),
+        ][:columns]
+        for row in decision.rows(results)
     ]
-    table = _table(f"GAUC on {results['evaluation']['requests']:,} test requests", header, rows)
-    table.add_row("mean", "", *(formats.number(column["mean"]) for column in columns), style="bold")
+    evaluation, verdict = results["evaluation"], results["verdict"]
+    title = evaluation["measures"][decision.measure(results)]["title"]
+    title += f", {evaluation['requests']:,} test requests"
+    table = _table(title, header[:columns], rows[:-1])
+    table.add_row("mean", *map(Text, rows[-1][1:]), style="bold")
+    lines = decision.sentences(results) + (decision.forecast_notes(results) if columns > 4 else [])
+    lines += findings.drifted(*findings.noise_models(results), results.get("drift", ())) + verdict["notes"]
+    lines += [decision.SIMULATED] * bool(results.get("simulated"))
+    headline, tone = decision.headline(results)
     return Group(
         table,
-        *map(
-            Text, [*findings.comparisons(results), *findings.drifted(noise, earlier), *verdict["notes"], ""]
-        ),
-        Text(findings.verdict(results), "bold green" if verdict["accepted"] else "bold red"),
+        *map(Text, [*lines, ""]),
+        Text(headline, f"bold {_COLOURS[tone]}"),
         *(Text(f"- {reason}") for reason in verdict["reasons"]),
     )
 

@@ -1,22 +1,25 @@
+import json
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from drem_tf import evaluation
+from drem_tf.data.census import Census
 from drem_tf.data.hashing import mix, uniform
 from drem_tf.data.simulator import simulate
-from drem_tf.evaluation import gate
+from drem_tf.evaluation import Record, gate
 from drem_tf.noise import measure_noise
-from tests.evaluation.scenes import Linear, flat_noise, requests_of
+from tests.evaluation.scenes import KnownHeads, Linear, configured, flat_noise, requests_of, with_columns
 
 GOOD = Linear([1, 1, 1])
+HEADS = KnownHeads(3, slope=0.7)
 
 
 @pytest.fixture(scope="module")
 def requests():
-    return simulate(1500, 8, tasks=3).requests
+    """Production is the sum of logits, which has not chosen the positions."""
+    return configured(simulate(1500, 6, tasks=3, exposure="random").requests, data={"baseline": None})
 
 
 @pytest.fixture(scope="module")
@@ -24,16 +27,39 @@ def earlier(requests):
     return measure_noise([requests], requests.config)
 
 
-def judge(requests, model=GOOD, incumbent=None, **options):
+@pytest.fixture(scope="module")
+def record(requests, earlier):
+    return Record.of(results(requests, earlier))
+
+
+def measured(requests, model=GOOD, incumbent=None, heads=HEADS):
     scorers = {"model": model} | ({"incumbent": incumbent} if incumbent else {})
-    measured = evaluation.measure(
-        requests, scorers, flat_noise(requests.config), strengths=[], for_report=False
-    )
-    return gate.judge(measured, requests.config, **options)
+    heads = heads if len(requests.config.tasks) == 3 else None
+    noise = flat_noise(requests.config)
+    return evaluation.measure(requests, scorers, noise, strengths=[], for_report=False, heads=heads)
 
 
-def configured(requests, **sections):
-    return replace(requests, config=requests.config.replace(**sections))
+def judge(requests, model=GOOD, incumbent=None, heads=HEADS, **options):
+    return gate.judge(measured(requests, model, incumbent, heads), requests.config, **options)
+
+
+def results(requests, noise, **options):
+    return evaluation.results(measured(requests), requests.config, noise, Census.of(requests), [], **options)
+
+
+def with_tasks(requests, **changes):
+    tasks = requests.config.model_dump()["tasks"]
+    return configured(requests, tasks={name: tasks[name] | change for name, change in changes.items()})
+
+
+def made_for(config, scorer):
+    """`scorer` with a config, as a served model has."""
+
+    def score(requests):
+        return scorer(replace(requests, config=config))
+
+    score.config = config
+    return score
 
 
 def broken(requests, tasks, how):
@@ -48,67 +74,141 @@ def broken(requests, tasks, how):
     return requests.with_logits(logits)
 
 
-@pytest.mark.parametrize("share", [0.5, 1])
-def test_a_shared_user_id_does_not_let_a_bad_model_through(requests, share):
-    guests = (uniform(requests.keys) < share)[requests.owners]
-    users = pa.array(np.where(guests, "guest", requests.text("user_id").to_numpy(False)))
-    shared = replace(requests, table=requests.table.drop(["user_id"]).append_column("user_id", users))
-    assert judge(shared).accepted
-    assert not judge(shared, lambda rows: np.where(guests, -1, 1) * GOOD(rows)).accepted
+def jittered(salt, size=1.0):
+    return lambda requests: GOOD(requests) + size * uniform(mix(requests.row_keys, salt))
 
 
-def test_the_first_model_is_judged_against_the_sum_of_logits(requests):
+def informed(*amounts):
+    """Better than any formula, as it has seen some of each task's feedback."""
+    return lambda requests: GOOD(requests) + np.nan_to_num(requests.labels) @ np.array(amounts)
+
+
+def test_the_first_model_is_judged_against_production_on_feedback_plain_and_perturbed(requests):
     verdict = judge(requests)
-    assert (verdict.accepted, verdict.rival, verdict.reasons, verdict.notes) == (
+    assert (verdict.accepted, verdict.rival, verdict.notes, verdict.sound_logs) == (
         True,
         "sum_of_logits",
         [],
-        [],
+        True,
     )
+    assert {check.measure for check in verdict.checks} == {"feedback_gauc", "feedback_gauc_estimated_noise"}
     assert len(verdict.checks) == 2 * 4
 
 
-def test_a_worse_model_is_refused_by_the_name_of_the_measure(requests):
-    verdict = judge(requests, Linear([1, 0.2, 0.2]), GOOD)
-    assert not verdict.accepted
-    assert verdict.reasons[0].startswith("GAUC under the estimated noise is 0.0")
-    assert "behind the last accepted model over all test requests" in verdict.reasons[0]
-    assert not any("activity" in reason and "noise" in reason for reason in verdict.reasons)
+def test_agreement_with_the_predictions_decides_nothing_where_there_is_feedback(requests):
+    found = measured(requests, informed(5, 5, 5))
+    assert (found.values("gauc_sd_0", "model") - found.values("gauc_sd_0", "sum_of_logits")).mean < -0.05
+    assert gate.judge(found, requests.config).accepted
+
+
+def test_a_model_must_match_both_the_incumbent_and_production(requests):
+    (reason,) = judge(requests, GOOD, informed(1, 1, 1)).reasons
+    assert reason.startswith("GAUC on real feedback is 0.")
+    assert "behind the last accepted model over all test requests" in reason
+    (reason,) = judge(requests, jittered(1, 20), jittered(2, 40)).reasons
+    assert "behind the sum of logits" in reason
+
+
+def test_productions_formula_is_a_rival_under_noise_too(requests):
+    verdict = judge(configured(requests, data={"formula": "pctr * pvtr * plvtr"}), jittered(1, 20))
+    assert "behind the production score" in verdict.reasons[0]
+    assert {
+        (c.against, c.passed) for c in verdict.checks if c.kind == "overall" and "noise" in c.measure
+    } == {("baseline", False)}
+
+
+def test_a_model_that_only_wins_on_exact_inputs_is_refused(requests):
+    def brittle(inputs):
+        return GOOD(inputs) + 100 * (inputs.logits - requests.logits)[:, 0]
+
+    (reason,) = judge(requests, brittle).reasons
+    assert reason.startswith("GAUC on real feedback, under the estimated noise")
+
+
+def test_position_bias_does_not_make_a_better_model_lose_to_production():
+    logs = simulate(3000, 30, tasks=3, position_bias=1.0)
+    better = {"model": lambda requests: logs.true_logits.sum(axis=1)}
+    options = {"strengths": [], "for_report": False}
+    plain, corrected = (
+        evaluation.measure(logs.requests, better, flat_noise(logs.config), heads=heads, **options)
+        for heads in (KnownHeads(3, 0.0), KnownHeads(3, 1.0))
+    )
+    assert not gate.judge(plain, logs.config).accepted
+    assert gate.judge(corrected, logs.config).accepted
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_a_shared_user_id_does_not_let_a_bad_model_through(requests, share):
+    guests = (uniform(requests.keys) < share)[requests.owners]
+    shared = with_columns(
+        requests, user_id=np.where(guests, "guest", requests.text("user_id").to_numpy(False))
+    )
+    assert judge(shared).accepted
+    found = measured(shared, lambda rows: np.where(guests, -1, 1) * GOOD(rows), heads=None)
+    assert not gate.judge(found, shared.config).accepted
+    (_, high), _ = (
+        found.values("feedback_gauc", "model") - found.values("feedback_gauc", "product")
+    ).interval()
+    assert high < 0
 
 
 def test_a_sure_loss_within_the_tolerance_passes(requests):
-    check = (verdict := judge(requests, Linear([1.25, 1, 1]))).checks[0]
-    assert check.rival - check.model > 0
+    lenient = configured(requests, evaluation={"tolerance": 0.2, "guard_tolerance": 0.2})
+    check = (verdict := judge(lenient, jittered(1, 20))).checks[0]
+    assert check.rival - check.model > check.margin
     assert verdict.accepted
-    assert judge(
-        configured(requests, evaluation={"tolerance": 0.1, "guard_tolerance": 0.1}), Linear([1, 0, 0])
-    ).accepted
 
 
-def test_a_large_loss_that_may_be_chance_passes_with_a_note(requests):
-    verdict = judge(requests.take(np.arange(4)), Linear([1, 0, 0]))
-    assert verdict.checks[0].rival - verdict.checks[0].model > 0.01
-    assert verdict.accepted
-    assert "few users (4)" in verdict.notes[0]
-
-
-def test_the_guard_refuses_a_model_that_loses_real_feedback(requests):
-    def knows_more(requests):
-        return GOOD(requests) + 0.8 * np.nan_to_num(requests.labels - 0.35).sum(axis=1)
-
-    (reason,) = judge(configured(requests, evaluation={"tolerance": 0.1}), GOOD, knows_more).reasons
-    assert reason.startswith("GAUC on real feedback")
+def test_the_heads_expose_a_broken_model_where_the_feedback_is_too_little(requests):
+    few = requests.take(np.arange(25))
+    unaided = judge(few, jittered(1, 30), heads=None)
+    assert unaided.accepted
+    assert "few users" in unaided.notes[-1]
+    assert judge(few, jittered(1, 30)).reasons[0].startswith("GAUC that the heads expect")
 
 
 def test_harm_to_one_slice_is_refused_by_its_name(requests):
     def neglectful(requests):
         low = requests.text("activity").to_numpy(zero_copy_only=False) == "low"
-        return np.where(low, Linear([1, 0, 0])(requests), GOOD(requests))
+        return np.where(low, -GOOD(requests), informed(3, 3, 3)(requests))
 
-    verdict = judge(requests, neglectful, Linear([1, 0.4, 0.4]))
-    assert verdict.checks[0].passed
-    assert verdict.reasons
-    assert all("where activity is 'low'" in reason for reason in verdict.reasons)
+    (reason,) = judge(requests, neglectful).reasons
+    assert "where activity is 'low'" in reason
+
+
+def test_a_task_is_held_to_its_limit_against_production_even_at_weight_0(requests):
+    favouring = informed(-2, 4, 4)
+    assert judge(requests, favouring).accepted
+    (reason,) = judge(with_tasks(requests, pctr={"max_loss": 0.002, "weight": 0}), favouring).reasons
+    assert "for the task 'pctr'" in reason
+    assert "Its max_loss is 0.002" in reason
+    assert judge(with_tasks(requests, pctr={"max_loss": 0.3}), favouring).accepted
+
+
+def test_a_task_is_guarded_against_the_incumbent_only_while_the_weights_are_its(requests, record):
+    favouring = informed(-2, 4, 4)
+    (reason,) = judge(requests, favouring, GOOD, record=record).reasons
+    assert "behind the last accepted model for the task 'pctr'" in reason
+    doubled = with_tasks(requests, pctr={"weight": 2}, pvtr={"weight": 2}, plvtr={"weight": 2})
+    assert not judge(doubled, favouring, GOOD, record=record).accepted
+    assert judge(with_tasks(requests, pvtr={"weight": 3}), favouring, GOOD, record=record).accepted
+
+
+def test_a_model_that_keeps_a_new_limit_need_not_match_an_incumbent_that_breaks_it(requests, record):
+    limited = with_tasks(requests, pctr={"max_loss": 0.002})
+    verdict = judge(limited, GOOD, informed(-2, 4, 4), record=record)
+    assert verdict.accepted
+    assert "new limit on pctr" in verdict.notes[0]
+    assert not judge(limited, GOOD, informed(2, 4, 4), record=record).accepted
+    assert not judge(
+        limited, GOOD, informed(-2, 4, 4), record=replace(record, config=limited.config)
+    ).accepted
+
+
+def test_a_task_to_avoid_is_judged_the_other_way_round(requests):
+    avoiding = with_tasks(requests, pctr={"weight": -5})
+    assert judge(avoiding, Linear([-5, 1, 1])).accepted
+    assert not judge(avoiding, Linear([5, 1, 1])).accepted
 
 
 @pytest.mark.parametrize(
@@ -116,41 +216,83 @@ def test_harm_to_one_slice_is_refused_by_its_name(requests):
     [
         (
             lambda r: np.where(np.arange(len(r.owners)) == 3, np.nan, GOOD(r)),
-            "no finite score to 1 of the 16",
+            "no finite score to 1 of the 12",
         ),
-        (lambda r: np.full(len(r.owners), np.inf), "no finite score to 16"),
+        (lambda r: np.full(len(r.owners), np.inf), "no finite score to 12"),
         (lambda r: 1.0 * r.owners, "the same score"),
     ],
 )
-def test_unusable_scores_are_refused_however_few_the_requests(requests, scorer, words):
+def test_unusable_scores_of_either_model_refuse_however_few_the_requests(requests, scorer, words):
     few = requests.take(np.arange(2))
     assert words in judge(few, scorer).reasons[0]
-    verdict = judge(few, GOOD, scorer)
-    assert (verdict.accepted, verdict.rival) == (True, "sum_of_logits")
-    assert words in verdict.notes[0]
+    (reason,) = judge(few, GOOD, scorer).reasons
+    assert words in reason
+    assert "--force" in reason
 
 
-def test_an_unusable_incumbent_does_not_let_a_bad_model_in(requests):
-    assert not judge(requests, Linear([1, 0, 0]), Linear([0, 0, 0])).accepted
+def test_a_dead_production_score_refuses(requests):
+    dead = with_columns(requests, production_score=np.full(len(requests.owners), np.nan, np.float32))
+    (reason,) = judge(configured(dead, data={"baseline": "production_score"})).reasons
+    assert "data.baseline" in reason
+
+
+def test_the_incumbent_is_scored_while_the_table_has_its_columns_and_refuses_when_it_has_not(requests):
+    incumbent = made_for(requests.config, informed(1, 1, 1))
+    dropped = configured(requests, features={"numeric": []})
+    assert "behind the last accepted model" in judge(dropped, GOOD, incumbent).reasons[0]
+    gone = replace(dropped, table=dropped.table.drop(["duration"]))
+    retyped = with_columns(dropped, duration=dropped.table["category"])
+    for table in gone, retyped:
+        (reason,) = judge(table, GOOD, incumbent).reasons
+        assert "needs 'duration'" in reason
+    assert "needs 'pctr'" in judge(with_tasks(requests, pctr={"kind": "logit"}), GOOD, incumbent).reasons[0]
+
+
+def test_a_dropped_task_still_ends_in_a_verdict(requests, record):
+    values = requests.config.model_dump()
+    del values["tasks"]["plvtr"]
+    fewer = replace(requests, config=requests.config.parse(values))
+    verdict = judge(fewer, Linear([1, 1]), made_for(requests.config, GOOD), record=record)
+    assert (verdict.accepted, verdict.rival) == (True, "incumbent")
+    assert any("also served plvtr" in note for note in verdict.notes)
 
 
 def test_faults_are_reasons_as_they_are(requests):
     assert judge(requests, faults=["It does not load."]).reasons == ["It does not load."]
 
 
-def test_a_table_with_no_labels_says_that_it_has_no_guard():
+def test_agreement_decides_where_no_task_has_labels():
     rng = np.random.default_rng(0)
     table = {"request": np.arange(1000) // 5, "p": rng.random(1000), "q": rng.random(1000)}
     requests = requests_of(table, {"p": {}, "q": {}})
     verdict = judge(requests, Linear([1, 1]))
-    assert verdict.accepted
-    assert "there is no guard" in verdict.notes[0]
+    assert (verdict.accepted, verdict.measure) == (True, "gauc_estimated_noise")
+    assert "No task has a label" in verdict.notes[0]
     assert not judge(requests, Linear([1, -1])).accepted
 
 
 def test_a_test_set_with_no_pairs_proves_nothing():
     (reason,) = judge(requests_of({"request": list("ab"), "p": [0.1, 0.2]}, {"p": {}}), Linear([1])).reasons
     assert "cannot be judged" in reason
+
+
+@pytest.mark.parametrize("value", [0, 1, np.nan])
+@pytest.mark.parametrize("labels", [["view"], ["click", "view", "long_view"]])
+def test_dead_labels_refuse_if_the_incumbent_had_live_ones(requests, record, labels, value):
+    dead = with_columns(requests, **dict.fromkeys(labels, np.full(len(requests.owners), value, np.float32)))
+    verdict = judge(dead, GOOD, GOOD, record=record)
+    assert len(verdict.reasons) == len(labels)
+    assert not verdict.sound_logs
+    assert judge(dead).accepted
+
+
+def test_other_checks_that_can_no_longer_be_made_refuse(requests, record):
+    assert "now has no label" in judge(with_tasks(requests, pvtr={"label": None}), record=record).reasons[0]
+    assert "too few to show" in judge(requests.take(np.arange(10)), record=record).reasons[0]
+    assert judge(requests.take(np.arange(100)), record=record).accepted
+    dead = with_columns(requests, view=np.zeros(len(requests.owners), np.float32))
+    assert "cannot be checked" in judge(with_tasks(dead, pvtr={"max_loss": 0.01})).reasons[0]
+    assert judge(with_tasks(dead, pvtr={"weight": 0}), Linear([1, 0, 1]), record=record).accepted
 
 
 @pytest.mark.parametrize("how", ["shuffled", "inverted"])
@@ -168,8 +310,21 @@ def test_one_broken_task_is_refused_only_if_it_used_to_work(requests, earlier, h
     always = judge(today, earlier=measure_noise([today], today.config))
     assert always.accepted
     assert "'pvtr'" in always.notes[0]
-    switched_off = configured(today, tasks={"pvtr": {"label": "view", "weight": 0}})
-    assert judge(switched_off, Linear([1, 0, 1]), earlier=earlier).accepted
+    assert judge(with_tasks(today, pvtr={"weight": 0}), Linear([1, 0, 1]), earlier=earlier).accepted
+
+
+def test_the_training_requests_show_a_broken_task_that_a_small_test_set_cannot(requests, earlier):
+    today = broken(requests, [1], "shuffled")
+    test, training = today.take(np.arange(40)), today.take(np.arange(40, 300))
+    assert judge(test, earlier=earlier).accepted
+    (reason,) = judge(test, earlier=earlier, noise=measure_noise([training], today.config)).reasons
+    assert "'pvtr' does not beat chance on the training requests" in reason
+
+
+def test_a_day_that_shows_nothing_does_not_erase_what_worked(requests, earlier, record):
+    silent = flat_noise(requests.config)
+    second = Record.of(results(requests, silent, earlier=earlier, record=record))
+    assert not judge(broken(requests, [1], "shuffled"), earlier=silent, record=second).accepted
 
 
 def test_little_feedback_is_not_taken_for_a_broken_upstream(requests, earlier):
@@ -178,18 +333,28 @@ def test_little_feedback_is_not_taken_for_a_broken_upstream(requests, earlier):
 
 
 def test_slices_that_are_left_out_or_lumped_are_named(requests):
-    notes = judge(configured(requests, evaluation={"slices": ["request_id", "category"]})).notes
-    assert notes[0] == "Of the 1,500 slices of request_id, the 100 largest were checked."
+    grouped = with_columns(requests, group=(requests.owners % 150).astype(str))
+    notes = judge(configured(grouped, evaluation={"slices": ["group", "category"]})).notes
+    assert notes[0].startswith("Of the 150 values of group, 100 were checked")
     assert "differ in category" in notes[1]
 
 
-def test_chance_is_not_multiplied_by_the_number_of_slices(requests):
-    def jittered(salt):
-        return lambda requests: GOOD(requests) + uniform(mix(requests.row_keys, salt))
+@pytest.mark.parametrize("user", ["someone", ""])
+def test_a_slice_of_one_user_is_never_named(requests, earlier, user):
+    theirs = requests.owners < 60
+    users = np.where(theirs, user, requests.text("user_id").to_numpy(False))
+    planted = with_columns(requests, user_id=users, activity=np.where(theirs, "ann@example.org", "shared"))
+    stale = earlier.to_dict()
+    segment = {"variance": 0.1, "low": 0.1, "high": 0.1, "share": 0.1}
+    stale["tasks"]["pctr"]["segments"] = {"activity": {"ann@example.org": segment}}
+    text = json.dumps(results(planted, earlier, earlier=earlier.from_dict(stale)))
+    assert "shared" in text
+    assert "example.org" not in text
 
-    groups = pa.array((requests.owners % 30).astype(str))
-    sliced = replace(requests, table=requests.table.append_column("group", groups))
+
+def test_chance_is_not_multiplied_by_the_number_of_slices(requests):
+    sliced = with_columns(requests, group=(requests.owners % 20).astype(str))
     sliced = configured(sliced, evaluation={"slices": ["group"], "tolerance": 0, "guard_tolerance": 0})
-    verdicts = [judge(sliced, jittered(trial), jittered(100 + trial)) for trial in range(20)]
-    # With 62 checks at 2.5% each, four in five would be refused.
-    assert sum(not verdict.accepted for verdict in verdicts) <= 2
+    verdicts = [judge(sliced, jittered(trial, 0.5), jittered(100 + trial, 0.5), None) for trial in range(12)]
+    # With 87 checks at 2.5% each, most would be refused.
+    assert sum(not verdict.accepted for verdict in verdicts) <= 1

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
 from sklearn import metrics
 
 from drem_tf import evaluation, ops
 from drem_tf.data.simulator import simulate
-from drem_tf.evaluation import formulas, lists, measuring, names, scoring
+from drem_tf.evaluation import measuring, names, ranking_metrics, scoring
+from drem_tf.evaluation.feedback_gauc import Feedback
 from drem_tf.noise import NoiseModel, measure_noise
 from tests.evaluation.scenes import Linear, flat_noise, requests_of
 
@@ -27,7 +27,9 @@ def column(name):
 
 def scored(table, tasks=None, **sections):
     """Measures the column "s" as the model's scores."""
-    requests = requests_of(table, tasks or {"p": {"label": "y"}}, features={"numeric": ["s"]}, **sections)
+    requests = requests_of(
+        table, tasks or {"p": {"label": "y"}}, features={"numeric": ["s"], "min_count": 1}, **sections
+    )
     return evaluation.measure(requests, {"model": column("s")}, flat_noise(requests.config))
 
 
@@ -145,7 +147,7 @@ def test_no_chunks_give_empty_measurements(logs):
     measured = evaluation.measure_all([], {"model": Linear([1, 1, 1])}, noise, requests.config)
     summary = evaluation.summarise(measured, requests.config)
     assert summary["requests"] == 0
-    assert summary["measures"][names.SHAKEN_GAUC]["values"]["model"]["mean"] is None
+    assert summary["measures"][names.PERTURBED_GAUC]["values"]["model"]["mean"] is None
 
 
 def test_the_added_noise_has_the_strength_variance_and_correlation_asked_for():
@@ -155,11 +157,11 @@ def test_the_added_noise_has_the_strength_variance_and_correlation_asked_for():
         {"pvtr": 0.6},
         {"pctr": 0.6},
     )
-    shaken = scoring.shaken(requests, NoiseModel.from_dict(noise), [0, 0.35])
-    added = {name: np.cov((other.logits - requests.logits).T) for name, other in shaken}
+    perturbed = scoring.perturbed(requests, NoiseModel.from_dict(noise), [0, 0.35])
+    added = {name: np.cov((other.logits - requests.logits).T) for name, other in perturbed}
     linked = 0.6 * 0.05**0.5
-    assert added[names.SHAKEN_GAUC] == pytest.approx(np.array([[0.1, linked], [linked, 0.5]]), rel=0.05)
-    assert added[names.gauc_at(0.35)] == pytest.approx(0.35**2 * np.eye(2), abs=0.005)
+    assert added[None] == pytest.approx(np.array([[0.1, linked], [linked, 0.5]]), rel=0.05)
+    assert added[0.35] == pytest.approx(0.35**2 * np.eye(2), abs=0.005)
 
 
 def test_seeds_can_be_averaged_and_compared_at_any_strength(logs):
@@ -178,7 +180,7 @@ def test_seeds_can_be_averaged_and_compared_at_any_strength(logs):
 def test_the_production_score_is_not_credited_with_resisting_noise(logs):
     measured = evaluation.measure(logs[0], {}, logs[1])
     assert measured.has(names.gauc_at(0), "baseline")
-    assert not measured.has(names.SHAKEN_GAUC, "baseline")
+    assert not measured.has(names.PERTURBED_GAUC, "baseline")
     assert not measured.has(names.gauc_at(1), "baseline")
 
 
@@ -188,7 +190,7 @@ def test_a_slice_is_measured_as_its_requests_alone(logs):
     assert list(slices) == ["high", "medium", "low"]
     low = requests.take(np.flatnonzero(np.array(requests.first("activity").to_pylist()) == "low"))
     alone = evaluation.measure(low, {}, noise)
-    for measure in names.SHAKEN_GAUC, names.NDCG:
+    for measure in names.PERTURBED_GAUC, names.NDCG:
         assert slices["low"].values(measure, "product").mean == pytest.approx(
             alone.values(measure, "product").mean
         )
@@ -203,20 +205,6 @@ def test_blank_and_varying_slice_values_are_named():
     }
     measured = scored(table, {"p": {}}, evaluation={"slices": ["tab"]})
     assert {value for _, value, _ in measured.slices()} == {"x", "(missing)", "(mixed)"}
-
-
-def test_formulas_follow_their_definitions():
-    table = {"request": ["a"] * 3, "p": [0.1, 0.2, 0.4], "t": [5.0, NAN, 20.0], "z": [-1.0, 0.0, 2.0]}
-    requests = requests_of(table, {"p": {"weight": 2}, "t": {"kind": "amount"}, "z": {"kind": "logit"}})
-    noise = flat_noise(requests.config).to_dict()
-    for name, mean in ("p", 0.25), ("t", 8.0), ("z", 0.0):
-        noise["tasks"][name]["mean"] = mean
-    p, z, t = requests.numbers("p"), requests.numbers("z"), np.nan_to_num(requests.numbers("t"), nan=10.0)
-    total = 2 * special.logit(p) + np.log(t) + z
-    product = (1 + p / 0.25) ** 2 * (1 + t / 8) * (1 + special.expit(z) / 0.5)
-    assert formulas.sum_of_logits(requests.config)(requests) == pytest.approx(total, abs=1e-5)
-    ours = formulas.product(requests.config, NoiseModel.from_dict(noise))(requests)
-    assert np.exp(ours) == pytest.approx(product, rel=1e-5)
 
 
 def test_the_heat_map_buckets_pairs_by_eq_10():
@@ -271,15 +259,25 @@ def test_a_long_list_is_measured_whole():
     assert measured.values(names.gauc_at(0), "model").mean == pytest.approx(0.875, abs=1e-3)
 
 
-def test_compiled_batches_give_what_one_eager_call_gives(monkeypatch):
-    requests = simulate(50, (5, 8), tasks=2, shown=4).requests
-    scores = np.round(requests.logits)
-
-    def metrics():
-        ranking = lists.feedback_metrics(requests, scores, 2)
-        return [*lists.pair_counts(requests, scores, requests.labels), *ranking.values()]
-
-    eager = metrics()
-    monkeypatch.setattr(lists, "_SLOTS", 256)
-    for ours, expected in zip(metrics(), eager, strict=True):
-        np.testing.assert_allclose(ours, expected, atol=1e-6)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 2), st.sampled_from([0, 0, 1, 2.5, NAN]), st.sampled_from([0, 1, NAN])),
+        min_size=1,
+        max_size=9,
+    )
+)
+def test_ranking_metrics_are_those_of_the_keras_library_and_run_from_the_bottom_for_a_task_to_avoid(rows):
+    scores, amounts, hates = np.array(rows, np.float32).T
+    labels = np.stack([amounts, hates], 1)
+    feedback = Feedback(
+        np.arange(len(rows)), np.array([0, len(rows)]), labels * [1, -1], None, np.array([1, -1])
+    )
+    values, weights = ranking_metrics.measure(feedback, scores[:, None], 2)
+    for k, direction in enumerate([1, -1]):
+        inputs = direction * scores[None], labels[None, :, k : k + 1]
+        expected = [
+            x.numpy().item()
+            for x in (ops.ndcg(*inputs, 2), ops.hit_rate(*inputs, 2), ops.reciprocal_rank(*inputs))
+        ]
+        found = [metric[0, 0, k] if weights[0, k] else NAN for metric in values.values()]
+        assert found == pytest.approx(expected, abs=1e-5, nan_ok=True)

@@ -5,19 +5,19 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from drem_tf.evaluation import UserValues
-from drem_tf.evaluation.tally import Tally
+from drem_tf.evaluation.grouped_sums import GroupedSums
 
 
 def differences(rng, users):
     """Two tasks with a true mean of 0, the second of them rare."""
     weights = rng.integers(1, 20, (users, 1)) * (rng.random((users, 2)) < [1, 0.2])
     return UserValues(
-        rng.normal(size=(users, 1)) + rng.normal(size=(users, 2)), weights, np.array([1.0, 2.0])
+        rng.normal(size=(users, 1)) + rng.normal(size=(users, 2)), weights, np.array([1.0, 2.0]), paired=True
     )
 
 
 @pytest.mark.parametrize("users", [300, 5000])
-def test_the_bootstrap_agrees_with_scipys(users):
+def test_the_interval_agrees_with_scipys_bootstrap(users):
     values = differences(np.random.default_rng(0), users)
 
     def mean(rows):
@@ -48,15 +48,15 @@ def test_no_users_give_no_interval():
     st.integers(0, 40),
     st.integers(3, 12),
 )
-def test_a_tally_keeps_the_lowest_whole_keys_that_fit(rows, cut, limit):
-    def tally(part):
+def test_grouped_sums_keep_the_lowest_whole_keys_that_fit(rows, cut, limit):
+    def summed(part):
         keys, groups = np.array(part, np.uint64).reshape(-1, 2).T
-        return Tally(
+        return GroupedSums(
             keys, groups, {"n": np.ones(len(part), np.float32)}, np.empty((len(part), 0)), limit
         ).compact()
 
     cells = sorted(set(rows))
     kept = [cell for cell in cells if len(cells) <= limit or cell[0] < cells[limit][0]]
-    merged = tally(rows[:cut]).merge(tally(rows[cut:]))
+    merged = summed(rows[:cut]).merge(summed(rows[cut:]))
     assert list(zip(merged.keys, merged.groups, strict=True)) == kept
     assert merged.sums["n"].tolist() == [rows.count(cell) for cell in kept]

@@ -14,8 +14,8 @@ from rich.console import Console
 from drem_tf import report
 from drem_tf.data.simulator import simulate
 from drem_tf.noise import NoiseModel, measure_noise
-from drem_tf.report import findings, formats, terminal
-from tests.evaluation.scenes import Linear, requests_of, results_of
+from drem_tf.report import decision, findings, formats, terminal
+from tests.evaluation.scenes import KnownHeads, Linear, configured, requests_of, results_of
 
 ODD_NAMES = ["<script>x</script>", '"><img src=x>', r"$\frac{$ & $a$", "_点击率", "[/red] {{7*7}}", "values"]
 
@@ -26,7 +26,7 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.parts, self.tags, self.addresses = [], set(), []
-        self.feed(html[html.index("<body>") :])
+        self.feed(html.split("<body>")[-1])
         self.text = re.sub(r"\s+", " ", "".join(self.parts))
         figures = [base64.b64decode(a.split(",")[1]) for a in self.addresses if a.startswith("data:")]
         self.figures = [[words.strip() for words in ElementTree.fromstring(f).itertext()] for f in figures]
@@ -39,8 +39,8 @@ class Page(HTMLParser):
         self.parts.append(data)
 
 
-def printed(renderable):
-    Console(file=(file := io.StringIO()), width=200).print(renderable)
+def printed(renderable, width=200):
+    Console(file=(file := io.StringIO()), width=width).print(renderable)
     return file.getvalue()
 
 
@@ -54,34 +54,110 @@ def noise(requests):
     return measure_noise([requests], requests.config)
 
 
+def point(x, y, weight):
+    return {"gauc": [x, y], "weights": {"pctr": 1, "pvtr": weight}}
+
+
 @pytest.fixture(scope="module")
 def results(requests, noise):
-    return json.loads(json.dumps(results_of(requests, {"model": Linear([1, 0.8])}, noise), allow_nan=False))
+    limited = configured(requests, tasks={"pctr": {"label": "click", "max_loss": 0.03}})
+    found = results_of(limited, {"model": Linear([1, 0.8])}, noise, heads=KnownHeads(2))
+    curves = {
+        "tasks": ["pctr", "pvtr"],
+        "model": [point(0.66, 0.55, 0), point(0.64, 0.6, 2.5)],
+        "formulas": {"product": [point(0.65, 0.54, 0), point(0.62, 0.59, 3)]},
+        "production": {"gauc": [0.63, 0.57]},
+        "chosen": point(0.65, 0.58, 1),
+    }
+    found |= {"tuning": {"trade_offs": [curves]}, "formula": "score = head[pctr] < 1"}
+    return json.loads(json.dumps(found, allow_nan=False))
 
 
 def test_the_page_leads_with_the_answer_and_holds_every_part(results):
     page = Page(report.render(results))
-    lead = results["evaluation"]["measures"]["gauc_estimated_noise"]["leads"]["sum_of_logits"]
+    lead = results["evaluation"]["measures"]["feedback_gauc"]["leads"]["baseline"]
     parts = [
-        "The gate accepted the model",
-        f"Against the sum of logits, the model is ahead under the estimated noise ({lead['mean']:+.4f}",
-        "Against the production score",
-        "this feedback is biased",
+        "the gate accepted the model",
+        f"production's logged score ({lead['mean']:+.4f}",
+        "-0.03 held",
+        "corrected for the position",
+        "rests on items that were never shown",
+        "Where the model loses",
+        "--weights pctr=1,pvtr=2.5",
+        "Miscalibrated, or noisy?",
+        "score = head[pctr] < 1",
         "The noisiest prediction is pvtr",
         "age = new",
-        "Calibration and variance",
+        "NDCG@3, by task",
         "Where the model gains on the sum of logits",
-        "NDCG@3 by task",
-        "By slice",
         "long tail",
-        "What raising one task wins",
         "The gate's checks",
         "The table has 7,200 rows",
     ]
     places = [page.text.index(part) for part in parts]
     assert places == sorted(places)
-    assert len(page.figures) == 5
+    assert {"production", "chosen", "product", "GAUC of pvtr", "2"} <= set(page.figures[0])
     assert not re.search(r"\b(None|nan)\b", page.text)
+
+
+def test_launching_is_advised_only_for_a_lead_beyond_chance(requests, noise):
+    def headline(model):
+        return decision.headline(results_of(requests, {"model": model}, noise, heads=KnownHeads(2)))[0]
+
+    def knows_the_feedback(requests):
+        return np.nan_to_num(requests.labels).sum(axis=1)
+
+    assert headline(knows_the_feedback).startswith("Launch an online test")
+    assert headline(lambda requests: requests.numbers("production_score")).startswith("No case to launch yet")
+
+
+def test_the_slices_where_the_model_loses_are_listed(requests, noise):
+    def neglectful(requests):
+        low = requests.text("activity").to_numpy(zero_copy_only=False) == "low"
+        return np.where(low, -1, 1) * np.nan_to_num(requests.labels).sum(axis=1)
+
+    results = results_of(requests, {"model": neglectful}, noise, heads=KnownHeads(2))
+    assert {part["value"] for part, _ in decision.losses(results)} == {"low"}
+    assert "It loses where activity = low." in printed(terminal.summary(results))
+
+
+def test_a_miscalibrated_prediction_is_told_from_a_noisy_one():
+    logs = simulate(4000, 6, tasks=3, variances=[0, 0, 1], position_bias=0, bias=0, request_error=0).requests
+    logs = logs.with_logits(logs.logits + np.array([0, 1, 0]))
+    heads = KnownHeads(3, 0, shift=np.array([0, -1, 0]))
+    results = results_of(logs, {"model": Linear([1, 1, 1])}, measure_noise([logs], logs.config), heads=heads)
+    noise, calibration = findings.noise_models(results)[0], results["evaluation"]["calibration"]
+    found = [findings.diagnosis(task, calibration[name])[0] for name, task in noise.tasks.items()]
+    assert found[:2] == ["no fault found", "miscalibrated"]
+    assert found[2].endswith("noisy")
+    assert calibration["pvtr"]["before"]["ratio"] == pytest.approx(
+        np.mean(logs.numbers("pvtr")) / logs.labels[:, 1].mean()
+    )
+    assert calibration["pvtr"]["after"]["error"] < 0.03 < 0.4 < calibration["pvtr"]["before"]["error"]
+
+
+def test_a_judgement_prints_briefly_and_gives_frames_and_a_plot(results):
+    judgement = report.Judgement(results)
+    assert len(repr(judgement)) < 300
+    table, lead = judgement.table(), results["evaluation"]["measures"]["feedback_gauc"]["leads"]["baseline"]
+    assert list(table.index) == ["pctr", "pvtr", "weighted mean"]
+    assert table.loc["pvtr", "high"] == lead["tasks"]["pvtr"] + lead["task_margins"]["pvtr"]
+    assert table.loc["pctr", "forecast"] == results["evaluation"]["forecast"]["pctr"]["change"]
+    assert (len(judgement.slices()), len(judgement.history())) == (9, 3)
+    assert [label.get_text() for label in judgement.plot().axes[0].get_yticklabels()] == list(table.index)[
+        ::-1
+    ]
+    assert "-0.03 held" in judgement._repr_html_()
+
+
+def test_simulated_logs_and_a_forced_model_are_announced(results):
+    marked = results | {
+        "simulated": True,
+        "verdict": results["verdict"] | {"accepted": False, "forced": True},
+    }
+    for text in Page(report.Judgement(marked)._repr_html_()).text, printed(terminal.summary(marked)):
+        assert "These logs are simulated" in text
+        assert "Refused, but published with --force." in text
 
 
 def test_the_page_is_self_contained_and_repeatable(results):
@@ -92,26 +168,29 @@ def test_the_page_is_self_contained_and_repeatable(results):
 
 
 def test_a_refusal_gives_its_reasons_first(requests, noise):
-    results = results_of(
-        requests, {"model": Linear([0, 1]), "incumbent": Linear([1, 1])}, noise, ["No load."]
-    )
+    scorers = {"model": Linear([-1, -1]), "incumbent": Linear([1, 1])}
+    results = results_of(requests, scorers, noise, ["No load."])
     for text in Page(report.render(results)).text, printed(terminal.summary(results)):
-        assert (
-            text.index("The gate refused the model.")
-            < text.index("No load.")
-            < text.index("The tolerance is")
-        )
-        assert "Against the last accepted model, the model is behind" in text
+        assert text.index("Do not launch") < text.index("No load.") < text.index("The tolerance is")
+        assert "It is behind the last accepted model" in text
 
 
-def test_the_terminal_shows_the_model_beside_the_sum_of_logits(results):
-    measures = results["evaluation"]["measures"]
-    row = next(line for line in printed(terminal.summary(results)).splitlines() if "pvtr" in line)
-    assert row.split()[2:] == [
-        f"{measures[measure]['values'][scorer]['tasks']['pvtr']:.4f}"
-        for measure in ("gauc_estimated_noise", "feedback_gauc")
-        for scorer in ("model", "sum_of_logits")
+def test_the_terminal_prints_the_table_of_the_first_screen(results):
+    gauc, forecast = (
+        results["evaluation"]["measures"]["feedback_gauc"],
+        results["evaluation"]["forecast"]["pctr"],
+    )
+    cells = [f"{gauc['values'][scorer]['tasks']['pctr']:.4f}" for scorer in ("baseline", "model")]
+    lead = gauc["leads"]["baseline"]
+    cells += [f"{lead['tasks']['pctr']:+.4f}", f"±{lead['task_margins']['pctr']:.4f}", "-0.03", "held"]
+    cells += [
+        f"{forecast['change']:+.1%}",
+        f"({100 * forecast['low']:+.1f}",
+        "to",
+        f"{100 * forecast['high']:+.1f})",
     ]
+    rows = [line.split() for line in printed(terminal.summary(results), width=80).splitlines()]
+    assert ["pctr", *cells] in rows
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -123,7 +202,15 @@ def test_users_text_stays_text():
     sections = {"evaluation": {"slices": ["<b>slice"]}, "noise": {"segments": ["<b>slice"]}}
     requests = requests_of(table, {name: {"label": "y"} for name in ODD_NAMES}, **sections)
     noise = measure_noise([requests], requests.config)
-    results = results_of(requests, {"model": Linear([1] * 6)}, noise, ["<u>[bold]fault"], earlier=noise)
+    results = results_of(
+        requests, {"model": Linear([1] * 6)}, noise, ["<u>[bold]fault"], noise, KnownHeads(6)
+    )
+    curves = {
+        "tasks": ODD_NAMES[:2],
+        "model": [{"gauc": [0.6, 0.6], "weights": {ODD_NAMES[0]: 1}}],
+        "formulas": {},
+    }
+    results |= {"tuning": {"trade_offs": [curves]}, "formula": ODD_NAMES[0]}
     html = report.render(results)
     page = Page(html)
     assert not page.tags & {"script", "u"}
@@ -144,7 +231,7 @@ def test_control_characters_do_not_break_a_figure():
 @pytest.mark.parametrize(
     ("ids", "model", "words"),
     [
-        ("aaaaaaaabb", Linear([1, 1]), "there is no guard"),
+        ("aaaaaaaabb", Linear([1, 1]), "No task has a label"),
         ("aabbccddee", Linear([1, 1]), "No test request has more than 6 candidates"),
         ("abcdefghij", Linear([1, 1]), "cannot be judged"),
         ("aaaaaaaabb", Linear([np.nan, 1]), "no finite score"),
@@ -177,13 +264,13 @@ def test_the_noise_report_shows_what_drifted():
 def test_formats():
     assert [formats.brief(n) for n in (0, 950, 9_960, 3_400_000)] == ["0", "950", "10k", "3.4M"]
     assert [formats.signed(x, 2) for x in (-0.001, -0.25, None)] == ["+0.00", "-0.25", "-"]
-    assert [formats.standing(x, 0.1) for x in (0.2, 0.1, -0.2, None)] == ["ahead", "level", "behind", "level"]
+    assert [formats.outcome(x, 0.1) for x in (0.2, 0.1, -0.2, None)] == ["ahead", "level", "behind", "level"]
 
 
 @pytest.mark.slow
-def test_the_noise_report_needs_no_tensorflow():
+def test_evaluation_and_the_report_need_no_tensorflow():
     script = (
-        "import sys; from drem_tf import noise, report; from drem_tf.report import terminal;"
+        "import sys; from drem_tf import evaluation, noise, report; from drem_tf.report import terminal;"
         "report.render_noise(noise.NoiseModel.given({'p': 1})); sys.exit('tensorflow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

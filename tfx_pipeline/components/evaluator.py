@@ -11,8 +11,9 @@ from tfx.v1.types import standard_artifacts as standard
 from beam import files
 from drem_tf import serving
 from drem_tf.config import Config
+from drem_tf.data.census import Census
 from drem_tf.evaluation import names
-from drem_tf.noise import NoiseModel
+from drem_tf.jobs.judging import Context
 from tfx_pipeline import artifacts, gate_metric, lineage
 from tfx_pipeline import examples as coding
 from tfx_pipeline.components import example_gen, noise_gen, trainer
@@ -31,20 +32,20 @@ def Evaluator(
 ) -> None:
     candidate, rival = os.path.join(model.uri, trainer.SAVED_MODEL), lineage.locate(incumbent)
     models = {names.MODEL: candidate} | ({names.INCUMBENT: rival} if rival else {})
-    context = {
-        "noise": serving.read_extra(candidate, noise_gen.NOISE),
-        "earlier": rival and serving.read_extra(rival, noise_gen.NOISE),
-        "census": artifacts.read_json(examples.uri, example_gen.CENSUS),
-        "history": artifacts.read_json(model.uri, trainer.HISTORY),
-        "faults": [*serving.check(candidate), *artifacts.read_json(statistics.uri, noise_gen.FAULTS)],
-    }
-    measure = gate_metric.Measure(models, Config.from_json(config), NoiseModel.from_dict(context["noise"]))
+    context = Context.of(
+        serving.ServedModel(candidate),
+        rival,
+        Census(**artifacts.read_json(examples.uri, example_gen.CENSUS)),
+        artifacts.read_json(model.uri, trainer.HISTORY),
+        artifacts.read_json(statistics.uri, noise_gen.FAULTS),
+    )
+    measure = gate_metric.Measure(models, Config.from_json(config), context.noise)
     with beam_pipeline as pipeline:
         (
             pipeline
             | beam.Create([{tfma.INPUT_KEY: path.encode()} for path in coding.split_files(examples, "test")])
             | tfma.ExtractEvaluateAndWriteResults(
-                eval_config=_eval_config(json.dumps(context)),
+                eval_config=_eval_config(context.model_dump_json()),
                 extractors=[
                     tfma.extractors.Extractor("Measure", beam.ParDo(measure)),
                     tfma.extractors.SliceKeyExtractor(materialize=False),

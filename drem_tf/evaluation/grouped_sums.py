@@ -10,7 +10,7 @@ _ALL = 2**64 - 1
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class GroupedSums:
     """U rows of sums, one for each pair of a key (the hash of a user or an item) and a group within it.
 
     Past `limit` rows, only keys up to `ceiling` are kept. As keys are hashes, that is a fair sample of
@@ -30,11 +30,13 @@ class Tally:
         """The share of all keys that the sample is expected to hold."""
         return self.ceiling / _ALL
 
-    def take(self, rows: np.ndarray) -> "Tally":
+    def take(self, rows: np.ndarray) -> "GroupedSums":
         sums = {name: values[rows] for name, values in self.sums.items()}
-        return Tally(self.keys[rows], self.groups[rows], sums, self.labels[rows], self.limit, self.ceiling)
+        return GroupedSums(
+            self.keys[rows], self.groups[rows], sums, self.labels[rows], self.limit, self.ceiling
+        )
 
-    def compact(self) -> "Tally":
+    def compact(self) -> "GroupedSums":
         """Adds up the rows of each key and group, sorts them, and applies the limit."""
         order = np.lexsort((self.groups, self.keys))
         order = order[self.keys[order] <= np.uint64(self.ceiling)]
@@ -46,10 +48,12 @@ class Tally:
             starts = starts[starts < len(order)]
         add, first = adder(order, starts, len(self.keys)), order[starts]
         sums = {name: add @ values for name, values in self.sums.items()}
-        return Tally(self.keys[first], self.groups[first], sums, self.labels[first], self.limit, ceiling)
+        return GroupedSums(
+            self.keys[first], self.groups[first], sums, self.labels[first], self.limit, ceiling
+        )
 
-    def merge(self, other: "Tally") -> "Tally":
-        return Tally(
+    def merge(self, other: "GroupedSums") -> "GroupedSums":
+        return GroupedSums(
             np.concatenate([self.keys, other.keys]),
             np.concatenate([self.groups, other.groups]),
             {name: np.concatenate([values, other.sums[name]]) for name, values in self.sums.items()},

@@ -1,0 +1,66 @@
+"""How well each prediction matches its feedback on the shown rows, before and after the heads correct it."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from drem_tf.data.requests import Requests
+from drem_tf.evaluation.feedback_gauc import FeedbackModel
+from drem_tf.evaluation.measurements import Measurements
+
+STAGES = ("before", "after")
+# Rows are summed in fixed, narrow bins of the logit (or logarithm), which merge across chunks.
+_BIN_EDGES = np.arange(-16, 16, 0.1)
+# The summary joins those into at most this many groups of equal size, each with about 20 positives or more.
+_GROUPS, _POSITIVES = 10, 20
+# A prediction is miscalibrated if it is typically off by this share of the mean, and chance is ruled out.
+_MISCALIBRATED, _ERROR_RATE = 0.1, 0.01
+
+
+def measure(requests: Requests, heads: FeedbackModel) -> dict:
+    """[stages, K, 5, bins] sums of rows, predictions, feedback, squared errors and positives."""
+    sums = np.zeros((len(STAGES), len(requests.config.tasks), 5, len(_BIN_EDGES) + 1))
+    corrected = heads.logged(requests) if len(requests) else requests.logits
+    for k, is_amount in enumerate(heads.is_amount):
+        rows = np.flatnonzero(np.isfinite(requests.labels[:, k] + requests.logits[:, k] + corrected[:, k]))
+        labels = np.clip(requests.labels[rows, k], 0, None if is_amount else 1)
+        inverse = np.exp if is_amount else special.expit
+        logged = inverse(np.minimum(requests.logits[rows, k], 40, dtype=np.float64))
+        for stage, predictions in enumerate([logged, corrected[rows, k]]):
+            bins = np.searchsorted(inverse(_BIN_EDGES), predictions)
+            columns = None, predictions, labels, np.square(labels - predictions), labels > 0
+            sums[stage, k] = [np.bincount(bins, column, sums.shape[-1]) for column in columns]
+    return {"calibration": sums}
+
+
+def summarise(measurements: Measurements) -> dict[str, Any]:
+    """The entry `calibration`, for the tasks that have a positive."""
+    if "calibration" not in measurements.totals:
+        return {}
+    tasks = zip(measurements.config.tasks, measurements.totals["calibration"].swapaxes(0, 1), strict=True)
+    curves = {
+        name: dict(zip(STAGES, map(_curve, stages), strict=True))
+        for name, stages in tasks
+        if stages[0, 4].any()
+    }
+    return {"calibration": curves}
+
+
+def _curve(sums: np.ndarray) -> dict[str, Any]:
+    count = int(np.clip(sums[4].sum() // _POSITIVES, 1, _GROUPS))
+    groups = np.minimum(count * (np.cumsum(sums[0]) - sums[0] / 2) // sums[0].sum(), count - 1).astype(int)
+    grouped = np.array([np.bincount(groups, column) for column in sums[:4]])
+    rows, predicted, observed, squares = grouped[:, grouped[0] > 0]
+    gaps, variances = (predicted - observed) / rows, np.maximum(squares, 1e-30) / rows**2
+    # The root mean square gap, less what chance would add to it, as a share of the mean feedback.
+    error = np.sqrt(max(np.average(gaps**2 - variances, weights=rows), 0)) / (observed.sum() / rows.sum())
+    beyond_chance = special.chdtrc(len(rows), np.sum(gaps**2 / variances)) < _ERROR_RATE
+    return {
+        "predicted": predicted / rows,
+        "observed": observed / rows,
+        "margins": special.ndtri(0.975) * np.sqrt(np.maximum(variances - gaps**2 / rows, 0)),
+        "ratio": predicted.sum() / observed.sum(),
+        "error": error,
+        "miscalibrated": bool(beyond_chance and error > _MISCALIBRATED),
+    }

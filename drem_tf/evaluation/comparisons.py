@@ -1,0 +1,178 @@
+"""The gate's comparisons of the model with its rivals: overall, task by task and slice by slice."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from drem_tf.config import Config
+from drem_tf.evaluation import names
+from drem_tf.evaluation.measurements import Measurements
+
+# How often chance may fail an equally good model in each group of checks: 4.5% in all. A group's checks share
+# its rate (Bonferroni), so that many slices or tasks do not blunt the checks that matter most.
+ERROR_RATES = {"overall": 0.02, "limit": 0.01, "task": 0.0075, "slice": 0.0075}
+# The heads only approximate the feedback, so a loss that they expect counts from this many guard tolerances.
+_EXPECTED_TOLERANCES = 2
+
+
+@dataclass(frozen=True)
+class Check:
+    """The model against one rival on one measure.
+
+    Attributes:
+        kind: "overall" and "slice" compare the mean over tasks, "task" holds one task to the incumbent, and
+            "limit" holds one to its `max_loss`.
+        against: The rival's name among the scorers.
+        column, value: The slice, or None for all the test requests.
+        model, rival: The two values of the measure.
+        margin: The largest difference that chance explains.
+    """
+
+    kind: str
+    measure: str
+    against: str
+    task: str | None
+    column: str | None
+    value: str | None
+    users: int
+    model: float
+    rival: float
+    margin: float
+    tolerance: float
+    passed: bool
+
+
+@dataclass(frozen=True)
+class _Plan:
+    kind: str
+    part: Measurements
+    measure: str
+    against: str
+    tolerance: float
+    task: int | None = None
+    column: str | None = None
+    value: str | None = None
+
+
+def check(
+    measurements: Measurements, config: Config, measure: str, rivals: Sequence[str], incumbent: Config | None
+) -> tuple[list[Check], list[str]]:
+    """The checks against `rivals`, the last being production, and notes on any waived."""
+    notes, incumbent = [], incumbent or config
+    if names.INCUMBENT in rivals and (limits := _new_limits_in_doubt(measurements, config, incumbent)):
+        rivals = rivals[-1:]
+        notes.append(
+            f"The last accepted model is not shown to keep the new limit on {', '.join(limits)}. A model "
+            "that does may have to give up something for it, so this one was held against production alone."
+        )
+    plans = list(_plans(measurements, config, measure, rivals, _same_goal(config, incumbent)))
+    checks = []
+    for kind, error_rate in ERROR_RATES.items():
+        group = [plan for plan in plans if plan.kind == kind and _has_value(plan)]
+        checks += [_run(plan, error_rate / len(group)) for plan in group]
+    return checks + list(_expected_losses(measurements, config, checks)), notes
+
+
+def explain(checks: Sequence[Check]) -> list[str]:
+    """A sentence for each failure. A failure overall stands for that rival's other measures and slices."""
+    sentences, said = [], set()
+    for failed in (each for each in checks if not each.passed):
+        subject = failed.against, failed.task, failed.column, failed.value
+        if subject in said or (failed.kind != "limit" and (failed.against, None, None, None) in said):
+            continue
+        said.add(subject)
+        where = f"where {failed.column} is {failed.value!r}" if failed.column else "over all test requests"
+        where = f"for the task {failed.task!r}" if failed.task else where
+        sentence = (
+            f"{names.MEASURE_TITLES[failed.measure]} is {failed.rival - failed.model:.4f} behind the "
+            f"{names.SCORER_TITLES[failed.against]} {where} ({failed.model:.4f} against {failed.rival:.4f}). "
+        )
+        if failed.kind == "limit":
+            sentence += (
+                f"Its max_loss is {failed.tolerance:g}, and chance explains at most {failed.margin:.4f} more."
+            )
+        else:
+            sentence += (
+                f"The tolerance is {failed.tolerance:g}, and chance explains at most {failed.margin:.4f}."
+            )
+        sentences.append(sentence)
+    return sentences
+
+
+def _plans(
+    measurements: Measurements, config: Config, measure: str, rivals: Sequence[str], same_goal: bool
+) -> Iterator[_Plan]:
+    settings, on_feedback = config.evaluation, measure == names.FEEDBACK_GAUC
+    for rival in rivals:
+        # A logged score cannot be perturbed, so it is met on the inputs as they were logged.
+        measures = [measure, names.PERTURBED_FEEDBACK_GAUC if on_feedback else names.gauc_at(0)]
+        measures = [name for name in measures if measurements.has(name, rival)][: 2 if on_feedback else 1]
+        for name in measures:
+            yield _Plan("overall", measurements, name, rival, settings.tolerance)
+        for (column, value, part), name in itertools.product(measurements.slices(), measures):
+            tolerance = settings.guard_tolerance if on_feedback else settings.tolerance
+            yield _Plan("slice", part, name, rival, tolerance, None, column, value)
+    for k, task in enumerate(config.tasks.values()):
+        if task.max_loss is not None:
+            yield _Plan("limit", measurements, names.FEEDBACK_GAUC, rivals[-1], task.max_loss, k)
+        if task.weight and same_goal and names.INCUMBENT in rivals:
+            yield _Plan(
+                "task", measurements, names.FEEDBACK_GAUC, names.INCUMBENT, settings.guard_tolerance, k
+            )
+
+
+def _has_value(plan: _Plan) -> bool:
+    values = plan.part.values(plan.measure, names.MODEL)
+    return not np.isnan(values.mean if plan.task is None else values.tasks[plan.task])
+
+
+def _run(plan: _Plan, error_rate: float) -> Check:
+    ours, theirs = (plan.part.values(plan.measure, scorer) for scorer in (names.MODEL, plan.against))
+    if (k := plan.task) is None:
+        task, users = None, plan.part.user_count
+        model, rival, margin = ours.mean, theirs.mean, (ours - theirs).margin(error_rate)
+    else:
+        task, users = list(plan.part.config.tasks)[k], int(ours.users[k])
+        model, rival, margin = ours.tasks[k], theirs.tasks[k], (ours - theirs).task_margins(error_rate)[k]
+    # A steered model sits close to its limits on purpose, so only an excess beyond chance counts against it.
+    allowed = plan.tolerance + margin if plan.kind == "limit" else max(plan.tolerance, margin)
+    where, values = (task, plan.column, plan.value), (model, rival, margin, plan.tolerance)
+    return Check(
+        plan.kind, plan.measure, plan.against, *where, users, *values, bool(rival - model <= allowed)
+    )
+
+
+def _expected_losses(measurements: Measurements, config: Config, checks: list[Check]) -> Iterator[Check]:
+    """Where the feedback shows a loss that may be chance, asks the heads whether it is a large one."""
+    tolerance = _EXPECTED_TOLERANCES * config.evaluation.guard_tolerance
+    for seen in checks:
+        plan = _Plan("overall", measurements, names.EXPECTED_GAUC, seen.against, tolerance)
+        behind = (seen.kind, seen.measure) == ("overall", names.FEEDBACK_GAUC) and seen.model < seen.rival
+        if behind and measurements.has(plan.measure, names.MODEL) and _has_value(plan):
+            yield _run(plan, ERROR_RATES["overall"])
+
+
+def _same_goal(config: Config, other: Config) -> bool:
+    """Whether two configs have the same limits, and the same weights up to a common factor."""
+
+    def goal(config: Config) -> dict[str, tuple[float, float | None]]:
+        total = np.abs(config.task_weights).sum()
+        tasks = {name: (round(task.weight / total, 9), task.max_loss) for name, task in config.tasks.items()}
+        return {name: values for name, values in tasks.items() if values != (0, None)}
+
+    return goal(config) == goal(other)
+
+
+def _new_limits_in_doubt(measurements: Measurements, config: Config, incumbent: Config) -> list[str]:
+    """The tasks whose limit is new or tighter, and which the incumbent does not clearly keep."""
+    lead = measurements.values(names.FEEDBACK_GAUC, names.INCUMBENT)
+    lead -= measurements.values(names.FEEDBACK_GAUC, measurements.production)
+    worst = dict(zip(config.tasks, lead.task_margins(0.025) - lead.tasks, strict=True))
+    before = {name: task.max_loss for name, task in incumbent.tasks.items() if task.max_loss is not None}
+    return [
+        name
+        for name, task in config.tasks.items()
+        if task.max_loss is not None and task.max_loss < min(before.get(name, np.inf), worst[name])
+    ]

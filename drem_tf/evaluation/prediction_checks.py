@@ -1,0 +1,128 @@
+"""The gate's checks on the logs themselves.
+
+When an upstream model or a join of labels breaks, the model and its rivals read the same bad logs, and so
+still tie. These checks ask whether the predictions and the labels still work.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import special
+
+from drem_tf.config import Config
+from drem_tf.evaluation import names
+from drem_tf.evaluation.measurements import Measurements
+from drem_tf.evaluation.record import Record
+from drem_tf.evaluation.user_values import UserValues
+from drem_tf.noise import NoiseModel, TaskNoise
+from drem_tf.noise.model import Z90
+
+# Predictions are broken when the feedback does not show a GAUC above CHANCE, and does show one below WORKING.
+# The second half is what keeps a small test set, which shows neither, from being refused.
+CHANCE, WORKING = 0.505, 0.55
+ERROR_RATE = 0.01
+# With fewer users than this, an absence of pairs or of feedback may be chance.
+_ENOUGH_USERS = 10
+# Labels have stopped arriving when the share of users with feedback falls to this part of what it was.
+_COLLAPSE = 0.1
+
+_ADVICE = "Check the upstream model, or set the task's weight to 0."
+
+
+@dataclass(frozen=True)
+class Findings:
+    reasons: list[str] = field(default_factory=list)  # to refuse a model that was trained on these logs
+    notes: list[str] = field(default_factory=list)
+    working: list[str] = field(default_factory=list)  # the predictions that are known to beat chance
+
+
+def inspect(
+    measurements: Measurements, noise: NoiseModel | None, earlier: NoiseModel | None, record: Record | None
+) -> Findings:
+    """Checks the test requests and their training `noise`, against what was `earlier` and is on `record`."""
+    config, found = measurements.config, Findings()
+    own = measurements.values(names.FEEDBACK_GAUC, names.PREDICTIONS)
+    worked = {name for name, task in earlier.tasks.items() if _works(task)} if earlier else set()
+    worked |= record.working if record else set()
+    found.reasons.extend(_lost_labels(measurements, own, record) if record else ())
+    # Tasks count by their evidence: one with five positives would drown what the others show.
+    pooled = replace(own, task_weights=own.task_weights * own.users)
+    if _at_chance(pooled, ERROR_RATE):
+        found.reasons.append(
+            f"The predictions do not beat chance on real feedback (their own GAUC is {pooled.mean:.3f}), so "
+            "no model that follows them is safe. Check the upstream model, and how labels were joined to it."
+        )
+        return found
+
+    ordered = measurements.values(names.gauc_at(0), names.MODEL).users
+    for k, (name, task) in enumerate(config.tasks.items()):
+        before, now = (model.tasks.get(name) if model else None for model in (earlier, noise))
+        alone, problem, refuses = replace(own, task_weights=np.eye(len(ordered))[k]), None, name in worked
+        if not ordered[k] and ordered.max() >= _ENOUGH_USERS:
+            problem = "is constant or missing within every test request"
+            refuses |= bool(before and before.spread > 0)
+        elif _at_chance(alone, ERROR_RATE / len(ordered)):
+            problem = f"does not beat chance on {task.label!r} (its own GAUC is {own.tasks[k]:.3f})"
+        elif now and refuses and _has_stopped(now, before, len(ordered)):
+            problem = "does not beat chance on the training requests"
+
+        if not problem and (name in worked or (now and _works(now))):
+            found.working.append(name)
+        elif problem and (task.weight or task.max_loss is not None):
+            if refuses:
+                found.reasons.append(f"The prediction {name!r} {problem}, though it used to work. {_ADVICE}")
+            else:
+                found.notes.append(f"The prediction {name!r} {problem}.")
+    return found
+
+
+def stopped_working(noise: NoiseModel, earlier: NoiseModel, config: Config) -> list[str]:
+    """Reasons from two noise models alone, for one day's, which a window of several days would hide."""
+    return [
+        f"The prediction {name!r} does not beat chance on the training requests, though it used to work. "
+        + _ADVICE
+        for name, task in noise.tasks.items()
+        if config.tasks[name].weight
+        and (before := earlier.tasks.get(name))
+        and _works(before)
+        and _has_stopped(task, before, len(noise.tasks))
+    ]
+
+
+def _lost_labels(measurements: Measurements, own: UserValues, record: Record) -> Iterator[str]:
+    """The tasks whose feedback could be checked for the incumbent, and has all but vanished since."""
+    for (name, task), users in zip(measurements.config.tasks.items(), own.users, strict=True):
+        before = record.feedback_users.get(name, 0)
+        expected = before * measurements.user_count / max(record.users, 1)
+        if not before or not (task.weight or task.max_loss is not None):
+            continue
+        if not task.label:
+            yield (
+                f"The last accepted model was checked on the feedback of {name!r}, which now has no label. "
+                "Restore the label, or publish with --force if the change is meant."
+            )
+        elif expected >= _ENOUGH_USERS and users < _COLLAPSE * expected:
+            yield (
+                f"The label {task.label!r} differs within a request for {users:,} test users, where the last "
+                f"accepted model's logs suggest {expected:,.0f}, so {name!r} cannot be checked. "
+                "Check how labels were joined to the logs."
+            )
+
+
+def _works(task: TaskNoise) -> bool:
+    return bool(task.beats_chance or (task.pair_accuracy and task.pair_accuracy.low > WORKING))
+
+
+def _has_stopped(now: TaskNoise, before: TaskNoise | None, tasks: int) -> bool:
+    """Whether a prediction is shown to be at chance, or is not shown above it and has clearly fallen."""
+    old, new = before and before.pair_accuracy, now.pair_accuracy
+    if now.beats_chance is not None or not (old and new):
+        return now.beats_chance is False
+    spread = np.hypot(old.value - old.low, new.high - new.value) / Z90
+    return bool(old.value - new.value > -special.ndtri(ERROR_RATE / tasks) * spread)
+
+
+def _at_chance(gauc: UserValues, error_rate: float) -> bool:
+    above, below = gauc - CHANCE, gauc - WORKING
+    return above.mean <= above.margin(error_rate) and -below.mean > below.margin(error_rate)

@@ -1,0 +1,84 @@
+"""From an exported model and the incumbent to the content of metrics.json, as `fit` and `run` both do it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pydantic
+
+from drem_tf import evaluation, serving
+from drem_tf.config import Config
+from drem_tf.data.census import Census
+from drem_tf.data.requests import Requests
+from drem_tf.evaluation import names
+from drem_tf.evaluation.summary import plain
+from drem_tf.noise import NoiseModel
+
+History = Sequence[Mapping[str, Any]]
+
+
+class Context(pydantic.BaseModel):
+    """What the verdict and the report need besides measurements. It reaches TFMA's workers as JSON."""
+
+    model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
+
+    noise: NoiseModel
+    census: Census
+    history: list[dict[str, Any]]
+    faults: list[str]
+    earlier: NoiseModel | None
+    record: evaluation.Record | None
+    description: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        model: serving.ServedModel,
+        incumbent: str | None,
+        census: Census,
+        history: History,
+        faults: Sequence[str] = (),
+    ) -> "Context":
+        """For a new export, which also goes through the serving checks. `incumbent` is a folder."""
+        described = describe(model)
+        return cls(
+            noise=stored_noise(model.folder),
+            census=census,
+            history=plain(history),
+            faults=[*serving.check(model.folder), *described["tuning"].get("faults", ()), *faults],
+            earlier=stored_noise(incumbent) if incumbent else None,
+            record=evaluation.Record.of(serving.read_extra(incumbent, "metrics.json")) if incumbent else None,
+            description=described,
+        )
+
+    def results(self, measurements: evaluation.Measurements) -> dict[str, Any]:
+        """The content of metrics.json."""
+        known = self.noise, self.census, self.history, self.faults, self.earlier, self.record
+        return evaluation.results(measurements, measurements.config, *known) | self.description
+
+
+def judge(
+    test: Iterable[Requests],
+    model: str,
+    incumbent: str | None,
+    config: Config,
+    census: Census,
+    history: History,
+) -> dict[str, Any]:
+    """The content of metrics.json for the SavedModel in the folder `model`, on chunks of `test` requests."""
+    scorers = {names.MODEL: serving.ServedModel(model)}
+    scorers |= {names.INCUMBENT: serving.ServedModel(incumbent)} if incumbent else {}
+    context = Context.of(scorers[names.MODEL], incumbent, census, history)
+    return context.results(evaluation.measure_all(test, scorers, context.noise, config))
+
+
+def describe(model: serving.ServedModel) -> dict[str, Any]:
+    """The entries `tuning` and `formula` of metrics.json."""
+    heads = getattr(model, "heads", None)
+    # Every model has heads for the judge, but only the default one scores with them.
+    formula = heads.describe() if heads and model.config.model.backbone == "heads" else None
+    return {"tuning": plain(getattr(model, "tuning", {})), "formula": formula}
+
+
+def stored_noise(folder: str) -> NoiseModel:
+    """The noise model that ships with the SavedModel in `folder`."""
+    return NoiseModel.from_dict(serving.read_extra(folder, "noise.json"))

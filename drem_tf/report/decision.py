@@ -1,0 +1,194 @@
+"""The answer to "should we launch?", which the report's first screen and the terminal both give."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from drem_tf.report import formats
+
+Results = Mapping[str, Any]
+
+SIMULATED = "These logs are simulated, so the results say nothing about real users."
+# Why a task has no forecast, by the `reason` in metrics.json.
+NO_FORECAST = {
+    "no label": "there is no label",
+    "no heads": "no heads were given",
+    "too few positives": "the test requests hold too little feedback",
+    "too few users": "the test requests come from too few users",
+    "mostly never shown": "most of one ranker's top items were never shown",
+    "every item is in the top": "no request has more items than evaluation.top_k",
+}
+# A slice's loss on one task is listed from this many 95% margins, as there are many such cells.
+_TASK_IN_SLICE = 1.5
+_FEW_USERS = 10
+
+
+@dataclass(frozen=True)
+class Row:
+    """The model against production on one task or, with no `task`, on their weighted mean."""
+
+    task: str | None
+    weight: float | None
+    production: float | None
+    model: float | None
+    change: float | None
+    margin: float | None
+    max_loss: float | None = None
+    limit_held: bool | None = None
+    forecast: Mapping[str, Any] | None = None
+
+    @property
+    def name(self) -> str:
+        if self.task is None:
+            return "weighted mean"
+        return f"{self.task} (avoid)" if self.weight and self.weight < 0 else self.task
+
+    @property
+    def outcome(self) -> str:
+        return formats.outcome(self.change, self.margin)
+
+    @property
+    def limit(self) -> str:
+        if self.max_loss is None:
+            return formats.DASH if self.task else ""
+        words = {True: "held", False: "broken", None: "unchecked"}
+        return f"{-self.max_loss + 0.0:g} {words[self.limit_held]}"
+
+    @property
+    def forecast_texts(self) -> tuple[str, str]:
+        """The forecast change, and its interval."""
+        if not self.forecast or self.forecast["change"] is None:
+            return formats.DASH if self.task else "", ""
+        change, low, high = (formats.signed(100 * self.forecast[key], 1) for key in ("change", "low", "high"))
+        return f"{change}%", f"{low} to {high}"
+
+    @property
+    def forecast_outcome(self) -> str:
+        if not self.forecast or self.forecast["change"] is None or not self.weight:
+            return "level"
+        change = self.forecast["change"]
+        return formats.outcome(change if self.weight > 0 else -change, self.forecast["high"] - change)
+
+
+def on_feedback(results: Results) -> bool:
+    """Whether the verdict rests on real feedback, and not on agreement with the predictions."""
+    return results["verdict"]["measure"] == "feedback_gauc"
+
+
+def measure(results: Results) -> str:
+    """The measure of the main table. A logged production score has no value under added noise."""
+    name, production = results["verdict"]["measure"], results["verdict"]["production"]
+    return name if production in results["evaluation"]["measures"][name]["values"] else "gauc_sd_0"
+
+
+def production(results: Results) -> str:
+    """What stands for production, in words."""
+    name, data = results["verdict"]["production"], results["config"]["data"]
+    if name == "baseline":
+        return "production's formula" if data["formula"] else "production's logged score"
+    return f"the {results['evaluation']['scorers'][name]}"
+
+
+def rows(results: Results, measures: Results | None = None) -> list[Row]:
+    """A row for each task, then one for the mean, from the test set's `measures` or from a slice's."""
+    found = (measures or results["evaluation"]["measures"])[measure(results)]
+    rival = results["verdict"]["production"]
+    ours, theirs, lead = found["values"]["model"], found["values"][rival], found["leads"][rival]
+    held = {
+        check["task"]: check["passed"] for check in results["verdict"]["checks"] if check["kind"] == "limit"
+    }
+    tasks = [
+        Row(
+            name,
+            task["weight"],
+            *(
+                values[name]
+                for values in (theirs["tasks"], ours["tasks"], lead["tasks"], lead["task_margins"])
+            ),
+            max_loss=task["max_loss"],
+            limit_held=held.get(name),
+            forecast=results["evaluation"]["forecast"][name],
+        )
+        for name, task in results["config"]["tasks"].items()
+    ]
+    return [*tasks, Row(None, None, theirs["mean"], ours["mean"], lead["mean"], lead["margin"])]
+
+
+def headline(results: Results) -> tuple[str, str]:
+    """The advice in a sentence, and its tone: "good", "unsure" or "bad"."""
+    verdict, mean, rival = results["verdict"], rows(results)[-1], production(results)
+    if verdict.get("forced"):
+        return "Refused, but published with --force.", "bad"
+    if not verdict["accepted"]:
+        return "Do not launch: the gate refused the model.", "bad"
+    if not on_feedback(results):
+        return (
+            "The gate accepted the model, but without feedback the logs cannot say whether to launch.",
+            "unsure",
+        )
+    if mean.outcome == "ahead":
+        return f"Launch an online test: the gate accepted the model, and it beats {rival}.", "good"
+    return (
+        f"No case to launch yet: the gate accepted the model, but it is not shown to beat {rival}.",
+        "unsure",
+    )
+
+
+def sentences(results: Results) -> list[str]:
+    """The main table in words: the mean, the tasks that move, the incumbent and the slices."""
+    *tasks, mean = rows(results)
+    if mean.change is None:
+        return []
+    basis = "On real feedback" if on_feedback(results) else "In agreement with the predictions"
+    numbers = mean.change, mean.margin
+    found = [f"{basis}, the model is {_lead(*numbers)} {production(results)}{_size(*numbers)}."]
+    moved = {word: [row.task for row in tasks if row.outcome == word] for word in ("ahead", "behind")}
+    if len(tasks) > 1 and any(moved.values()):
+        ahead, behind = (formats.listed(names) or "no task" for names in moved.values())
+        found.append(f"Beyond chance, it is ahead on {ahead}, and behind on {behind}.")
+    lead = results["evaluation"]["measures"][measure(results)]["leads"].get("incumbent")
+    if lead and results["verdict"]["rival"] == "incumbent":
+        numbers = lead["mean"], lead["margin"]
+        found.append(f"It is {_lead(*numbers)} the last accepted model{_size(*numbers)}.")
+    if losing := list(dict.fromkeys(f"{part['column']} = {part['value']}" for part, _ in losses(results))):
+        found.append(f"It loses where {formats.listed(losing, 3)}.")
+    return found
+
+
+def forecast_notes(results: Results) -> list[str]:
+    """How far the forecast rests on items that were never shown, and why some tasks have none."""
+    forecasts, k = results["evaluation"]["forecast"], results["config"]["evaluation"]["top_k"]
+    notes = []
+    if shares := [each["unshown_share"] for each in forecasts.values() if each["change"] is not None]:
+        note = f"The forecast is the change in each action's rate in the top {k}, with a 95% interval."
+        if max(shares) >= 0.005:
+            note += f" {formats.percent(max(shares))} of it rests on items that were never shown."
+        notes.append(note)
+    for reason, words in NO_FORECAST.items():
+        if tasks := [name for name, each in forecasts.items() if each["reason"] == reason]:
+            subject = "" if len(tasks) == len(forecasts) else f" for {formats.listed(tasks)}"
+            notes.append(f"There is no forecast{subject}, as {words}.")
+    return notes
+
+
+def losses(results: Results) -> list[tuple[Results, Row]]:
+    """The slices in which the model is behind production beyond chance, the largest loss first."""
+    found = []
+    for part in results["evaluation"]["slices"]:
+        users = part["measures"][measure(results)]["users"]
+        *tasks, mean = rows(results, part["measures"])
+        if mean.outcome == "behind" and part["users"] >= _FEW_USERS:
+            found.append((part, mean))
+        for row in tasks if len(tasks) > 1 else ():
+            sure = formats.outcome(row.change, _TASK_IN_SLICE * (row.margin or 0)) == "behind"
+            if sure and users[row.task] >= _FEW_USERS and (row.weight or row.max_loss is not None):
+                found.append((part, row))
+    return sorted(found, key=lambda loss: (loss[1].task is not None, loss[1].change))
+
+
+def _lead(change: float | None, margin: float | None) -> str:
+    return {"ahead": "ahead of", "behind": "behind", "level": "level with"}[formats.outcome(change, margin)]
+
+
+def _size(change: float | None, margin: float | None) -> str:
+    return f" ({formats.signed(change)}\xa0±\xa0{formats.number(margin)} in mean GAUC)"
