@@ -37,7 +37,8 @@ class Measure(beam.DoFn):
         self._scorers = {name: serving.ServedModel(path) for name, path in self._models.items()}
 
     def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        for requests in examples.Chunks([extracts[tfma.INPUT_KEY].decode()], self._config):
+        inputs = [name for model in self._scorers.values() for name in model.config.inputs]
+        for requests in examples.Chunks([extracts[tfma.INPUT_KEY].decode()], self._config, inputs):
             yield {_MEASUREMENTS: evaluation.measure(requests, self._scorers, self._noise)}
 
 

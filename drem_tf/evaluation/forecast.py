@@ -8,7 +8,7 @@ errors on the shown rows are regressed on a few traits x of an item, among them 
 
 Then each item that was shown adds its own remaining error, over its propensity p (1 if none is logged):
 
-    rate = mean over the top k of  [ m' + shown / p * (v / v_logged) * (y - m'_logged) ]
+    rate = mean over the top k of  [ m' + shown / p * (y - m' at the logged position) ]
 
 With propensities this is the doubly robust estimator, which is right even if the heads are not. Without them,
 an item that was not shown rests on m' alone, and the interval widens with the share of such items.
@@ -88,9 +88,9 @@ def measure(
         for ranker, (top, means) in enumerate(zip(tops, placed, strict=True)):
             rows = by_group[top[by_group]]
             mean, slope = means[rows, k], _slope(means[rows, k], is_amount)
-            feedback = mean + cover[rows] * errors[rows] * slope / slopes[rows]
+            feedback = mean + cover[rows] * errors[rows]
             x_placed = np.column_stack([x[rows, :-1], _link(mean, is_amount) - level[rows]])
-            gradient = slope[:, None] * (x_placed - cover[rows, None] * x[rows])
+            gradient = slope[:, None] * x_placed - (cover * slopes)[rows, None] * x[rows]
             add = adder(np.arange(len(rows)), np.searchsorted(groups[rows], np.arange(_GROUPS)), len(rows))
             values = np.column_stack([np.ones(len(rows)), cover[rows], feedback, gradient])
             totals["forecast rankers"][k, :, ranker] = add @ values

@@ -69,7 +69,8 @@ def judge(
     Returns:
         The verdict.
     """
-    reasons, notes, production = list(faults), [], measurements.production
+    reasons, production = list(faults), measurements.production
+    notes: list[str] = []
     if problem := _unusable(measurements, names.MODEL):
         reasons.append(f"The model {problem}.")
     if (
@@ -101,7 +102,9 @@ def judge(
             "Give more requests, or check data.split and data.time.",
         ]
     else:
-        checks, notes = comparisons.check(measurements, config, measure, rivals, record and record.config)
+        checks, notes = comparisons.check(
+            measurements, config, measure, rivals, record.config if record else None
+        )
         reasons += comparisons.explain(checks)
         reasons += [
             f"No test request has shown items whose {task.label!r} differs, so the max_loss of {name!r} "

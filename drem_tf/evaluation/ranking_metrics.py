@@ -42,7 +42,7 @@ def measure(feedback: Feedback, scores: np.ndarray, k: int) -> tuple[dict[str, n
             above = above if direction > 0 else sizes[requests] - above - tied
             values[0, found, s, task] = _dcg(gains, requests, above, tied, k, count)[found] / ideal[found]
             values[1:, found, s, task] = _first_positive(starts[found], above, tied, k)
-        logs = np.zeros(count)
+        logs: np.ndarray = np.zeros(count)
         if feedback.weights is not None:
             logs = np.bincount(request_of[known], np.log(feedback.weights[known, task]), count)
         weights[found, task] = np.exp(np.minimum(logs[found], _MAX_LOG_WEIGHT))

@@ -18,7 +18,7 @@ from drem_tf.noise import NoiseModel
 FORMAT_VERSION = 1
 # On each side of a lead, which makes 95% intervals.
 _ERROR_RATE = 0.025
-_BY_SLICE = (names.FEEDBACK_GAUC, names.PERTURBED_FEEDBACK_GAUC, names.PERTURBED_GAUC, names.gauc_at(0))
+_BY_SLICE = [names.FEEDBACK_GAUC, names.PERTURBED_FEEDBACK_GAUC, names.PERTURBED_GAUC, names.gauc_at(0)]
 _BY_SLICE += names.RANKING_METRICS
 
 

@@ -14,11 +14,11 @@ from drem_tf.data.requests import Requests
 from drem_tf.data.splits import SplitSummary
 from drem_tf.errors import InputError
 from drem_tf.io import files
-from drem_tf.jobs import folders, publishing
+from drem_tf.jobs import folders, judging, publishing
 from drem_tf.jobs.outcome import Outcome
 from drem_tf.jobs.publishing import days, incumbents
 from drem_tf.models import FeatureStatistics, check_options
-from drem_tf.noise import NoiseModel, measure_noise
+from drem_tf.noise import measure_noise
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +41,7 @@ def fit(data: Source, config: ConfigLike, out: files.Path, *, force: bool = Fals
     """
     config, strategy = Config.of(config), training.default_strategy()
     check_options(config)
+    evaluation.formulas.check_production(config)
     simulated = folders.is_simulated(data, out)
     if training.is_chief(strategy):
         folders.claim(out, "fit")
@@ -49,6 +50,7 @@ def fit(data: Source, config: ConfigLike, out: files.Path, *, force: bool = Fals
 
     log.info("Reading the table")
     with Logs(data, config) as logs, tempfile.TemporaryDirectory(prefix="drem-") as scratch:
+        evaluation.formulas.check_production(config, logs.all())
         train = logs.split("train")
         noise = measure_noise(train, config)
         statistics = FeatureStatistics.of(train, config)
@@ -66,16 +68,8 @@ def fit(data: Source, config: ConfigLike, out: files.Path, *, force: bool = Fals
         with folders.locked(out):
             log.info("Evaluating on the test requests")
             incumbent = incumbents.find(out, simulated)
-            scorers, earlier = {"model": serving.ServedModel(exported)}, None
-            if incumbent:
-                scorers["incumbent"] = serving.ServedModel(incumbent)
-                earlier = NoiseModel.from_dict(serving.read_extra(incumbent, "noise.json"))
-            measurements = evaluation.measure_all(
-                _test_requests(data, logs, incumbent), scorers, noise, config
-            )
-            results = evaluation.results(
-                measurements, config, noise, logs.census, history, serving.check(exported), earlier
-            )
+            test = _test_requests(data, logs, incumbent)
+            results = judging.judge(test, exported, incumbent, config, logs.census, history)
             lineage = publishing.Lineage(
                 incumbents.identity(incumbent), simulated, days.date_of(data), _period(logs)
             )

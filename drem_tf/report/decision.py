@@ -101,10 +101,10 @@ def rows(results: Results, measures: Results | None = None) -> list[Row]:
         Row(
             name,
             task["weight"],
-            *(
-                values[name]
-                for values in (theirs["tasks"], ours["tasks"], lead["tasks"], lead["task_margins"])
-            ),
+            theirs["tasks"][name],
+            ours["tasks"][name],
+            lead["tasks"][name],
+            lead["task_margins"][name],
             max_loss=task["max_loss"],
             limit_held=held.get(name),
             forecast=results["evaluation"]["forecast"][name],

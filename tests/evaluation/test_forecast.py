@@ -67,7 +67,7 @@ def test_no_number_is_given_where_the_logs_cannot_support_one():
     requests = simulate(400, 20, tasks=2).requests
     unlabelled = configured(requests, tasks={"pctr": {}})
     short = configured(simulate(400, 5, tasks=2).requests, data={"position": None})
-    table = {"request": np.arange(900) // 9, "user": np.arange(900) // 300, "p": np.linspace(0, 1, 900)}
+    table = {"request": np.arange(900) // 9, "user": np.arange(900) // 90, "p": np.linspace(0, 1, 900)}
     few = requests_of(table | {"y": np.arange(900) % 2}, {"p": {"label": "y"}}, data={"user": "user"})
     cases = {
         "mostly never shown": forecasts(requests, Linear([-1, -1])),

@@ -14,7 +14,7 @@ from drem_tf.config import Config
 from drem_tf.data.census import Census
 from drem_tf.evaluation import names
 from drem_tf.jobs.judging import Context
-from tfx_pipeline import artifacts, gate_metric, lineage
+from tfx_pipeline import artifacts, gate_metric, lineage, progress
 from tfx_pipeline import examples as coding
 from tfx_pipeline.components import example_gen, noise_gen, trainer
 
@@ -30,6 +30,7 @@ def Evaluator(
     incumbent: Parameter[str],
     beam_pipeline: BeamComponentParameter[beam.Pipeline] = None,
 ) -> None:
+    progress.announce("Evaluator")
     candidate, rival = os.path.join(model.uri, trainer.SAVED_MODEL), lineage.locate(incumbent)
     models = {names.MODEL: candidate} | ({names.INCUMBENT: rival} if rival else {})
     context = Context.of(
