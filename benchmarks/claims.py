@@ -14,13 +14,13 @@ from scipy import stats
 from benchmarks.timing import print_table
 from drem_tf import evaluation, serving
 from drem_tf.config import Config
+from drem_tf.data.batching import raw_columns
 from drem_tf.data.logs import Logs
 from drem_tf.data.simulator import simulate
 from drem_tf.evaluation import names
 from drem_tf.jobs.compare.job import compare
 from drem_tf.methods.uame import variances_of
 from drem_tf.models import Ranker
-from drem_tf.models.encoder import raw_columns
 from drem_tf.noise import NoiseModel
 
 METHODS = ["drem", "base", "drem_s", "drem_f", "ssm", "psl", "gauss_aug", "lspr", "drem_plus", "uame"]

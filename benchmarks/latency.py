@@ -15,10 +15,10 @@ import tensorflow as tf
 
 from benchmarks.timing import print_table
 from drem_tf import serving
+from drem_tf.data.batching import raw_columns
 from drem_tf.data.requests import Requests
 from drem_tf.data.simulator import simulate
 from drem_tf.models import FeatureStatistics, Ranker
-from drem_tf.models.encoder import raw_columns
 from drem_tf.noise import NoiseModel
 
 

@@ -10,7 +10,16 @@ from drem_tf.errors import InputError, suggest
 # name: (class, the options that make it this variant)
 Catalog = Mapping[str, tuple[str, dict[str, Any]]]
 
+# The default. Its methods fit only this backbone, and every other method fits only the others.
+FEEDBACK, HEADS = "feedback", "heads"
+FEEDBACK_METHODS: Catalog = {
+    FEEDBACK: ("drem_tf.feedback.options:Options", {}),
+    "feedback_request": ("drem_tf.feedback.options:Options", {"mix": "request"}),
+    "feedback_free": ("drem_tf.feedback.options:Options", {"mix": "request", "monotone": False}),
+}
+
 METHODS: Catalog = {
+    **FEEDBACK_METHODS,
     "base": ("drem_tf.methods.base:Base", {}),
     "drem": ("drem_tf.methods.drem:Drem", {}),
     "drem_s": ("drem_tf.methods.drem:Drem", {"consistency_weight": 0.0}),
@@ -32,6 +41,7 @@ METHODS: Catalog = {
 }
 
 BACKBONES: Catalog = {
+    HEADS: ("drem_tf.models.heads:HeadsBackbone", {}),
     "mlp": ("drem_tf.models.mlp:Mlp", {}),
     "emer": ("drem_tf.models.emer:Emer", {}),
     "easq": ("drem_tf.models.easq:Easq", {}),

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 import tomli
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from drem_tf.catalog import BACKBONES, METHODS
+from drem_tf.catalog import BACKBONES, FEEDBACK, FEEDBACK_METHODS, HEADS, METHODS
 from drem_tf.errors import InputError, check_version, suggest
 
 FORMAT_VERSION = 1
@@ -86,8 +86,8 @@ class Noise(_Section):
 
 
 class Model(_Section):
-    backbone: str = "mlp"
-    method: str = "drem_plus"
+    backbone: str = HEADS
+    method: str = FEEDBACK
     backbone_options: dict[str, Any] = Field(default_factory=dict)
     method_options: dict[str, Any] = Field(default_factory=dict)
 
@@ -96,6 +96,11 @@ class Model(_Section):
         for what, name, known in ("backbone", self.backbone, BACKBONES), ("method", self.method, METHODS):
             if name not in known:
                 raise ValueError(f"{name!r} is not a {what}. {suggest(name, known)}")
+        if (self.backbone == HEADS) != (self.method in FEEDBACK_METHODS):
+            raise ValueError(
+                f"The method {self.method!r} does not go with the backbone {self.backbone!r}. "
+                f"The backbone {HEADS!r} goes with {', '.join(FEEDBACK_METHODS)}, and they with no other."
+            )
         return self
 
 
@@ -114,6 +119,13 @@ class Evaluation(_Section):
     guard_tolerance: NonNegativeFloat = 0.01
 
 
+class StepResources(_Section):
+    cpus: PositiveFloat | None = None
+    memory_gb: PositiveFloat | None = None
+    gpus: NonNegativeInt | None = None
+    gpu_type: str | None = None
+
+
 class Config(_Section):
     """A checked config. Make one with `Config.load(path)` or `Config.parse(mapping)`."""
 
@@ -125,6 +137,7 @@ class Config(_Section):
     model: Model = Field(default_factory=Model)
     training: Training = Field(default_factory=Training)
     evaluation: Evaluation = Field(default_factory=Evaluation)
+    resources: dict[str, StepResources] = Field(default_factory=dict)  # by pipeline step, or "default"
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Config":
@@ -163,15 +176,26 @@ class Config(_Section):
     def replace(self, **sections: Mapping[str, Any]) -> "Config":
         """A copy with some settings changed: `config.replace(training={"seed": 1})`."""
         values = self.model_dump()
+        # Names that follow from the rest are left to follow from the new settings.
+        model, named = values["model"], sections.get("model", {})
+        if self.model == Model():
+            values["model"] = {}
+        elif "method" in named and (named["method"] in FEEDBACK_METHODS) != (model["backbone"] == HEADS):
+            del model["backbone"]
+        elif "backbone" in named and (named["backbone"] == HEADS) != (model["backbone"] == HEADS):
+            del model["method"]
         return self.parse(values | {name: values[name] | dict(new) for name, new in sections.items()})
 
     def choosing(self, backbone: str | None = None, method: str | None = None) -> "Config":
-        """A copy with another backbone or method, less the options that were meant for the old one."""
+        """A copy with another backbone or method, less the settings that were meant for the old one."""
         changes: dict[str, Any] = {}
         for setting, name in ("backbone", backbone), ("method", method):
             if name not in (None, getattr(self.model, setting)):
                 changes |= {setting: name, f"{setting}_options": {}}
-        return self.replace(model=changes)
+        to_heads = backbone == HEADS or method in FEEDBACK_METHODS
+        if changes and (to_heads or self.model.backbone == HEADS):
+            changes |= {"backbone_options": {}, "method_options": {}}
+        return self.replace(model=changes, training={"learning_rate": None} if to_heads else {})
 
     @property
     def task_weights(self) -> list[float]:
@@ -186,8 +210,27 @@ class Config(_Section):
         """The columns that the model reads."""
         return [*self.tasks, *self.features.categorical, *self.features.numeric]
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _unnamed_model(cls, values: Any) -> Any:
+        """A config that names half of a network, or tunes one, gets `drem_plus` on `mlp` for the rest."""
+        model = values.get("model", {}) if isinstance(values, Mapping) else None
+        if not isinstance(model, Mapping):
+            return values
+        training = values.get("training")
+        tuned = isinstance(training, Mapping) and training.get("learning_rate") is not None
+        if "method" in model:
+            network = str(model["method"]) not in FEEDBACK_METHODS
+        else:
+            network = model["backbone"] != HEADS if "backbone" in model else tuned or any(model.values())
+        return {**values, "model": {"backbone": "mlp", "method": "drem_plus", **model}} if network else values
+
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> "Config":
+        if self.model.backbone == HEADS and self.training.learning_rate:
+            raise ValueError(
+                f"training.learning_rate is for networks. The method {self.model.method} has none."
+            )
         inputs = self.inputs
         outcomes = {task.label for task in self.tasks.values()} | {self.data.questionnaire, self.data.shown}
         for name in inputs:

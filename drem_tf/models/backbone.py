@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from drem_tf.config import Config
+from drem_tf.data.statistics import FeatureStatistics
+from drem_tf.feedback import Heads
 from drem_tf.methods.method import Method
 from drem_tf.models.encoder import Items
-from drem_tf.models.statistics import FeatureStatistics
 
 Outputs = dict[str, tf.Tensor]
 # From the shape [B, N, C] of the categories to a factor for each one's embedding.
@@ -24,6 +26,13 @@ class Blueprint:
     statistics: FeatureStatistics
     categories: int
     method: Method
+    heads: Heads | None = None
+
+    @property
+    def starting_weights(self) -> np.ndarray:
+        """[K] the task weights, on a scale at which a weighted sum of logits is a fair score."""
+        weights = np.array(self.config.task_weights, np.float32)
+        return 2 * weights / np.abs(weights).sum()
 
 
 class Backbone(keras.layers.Layer):
@@ -39,6 +48,10 @@ class Backbone(keras.layers.Layer):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(name="backbone", dtype="float32")
         self.blueprint = blueprint
+
+    def rank(self, items: Items) -> tf.Tensor:
+        """[B, N] the scores to serve."""
+        return self.blueprint.method.rank(self(items), items.mask)
 
     def pair_logits(self, items: Items) -> tf.Tensor:
         """[B, N, K] the logits whose order the model is to learn."""

@@ -46,7 +46,7 @@ class Emer(Network):
         self.evolve, self.posterior_weight = evolve, posterior_weight
         self.per_time = np.isin(list(tasks), per_time)
         self.watch_time = list(tasks).index(watch_time) if per_time and watch_time else None
-        self.behaviours = np.array([kind != "amount" for kind in kinds.values()])
+        self.behaviours = np.array([task.kind != "amount" and task.direction > 0 for task in tasks.values()])
         self.per_task = keras.layers.EinsumDense(
             "bnvk,kvd->bnkd",
             (None, len(tasks), _TASK_EMBEDDING),

@@ -1,40 +1,45 @@
 """The one path from raw columns to numbers, in training and in serving."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from drem_tf import ops
 from drem_tf.config import Config
-from drem_tf.data.requests import Requests
-from drem_tf.models.statistics import FeatureStatistics, summarised
+from drem_tf.data.statistics import FeatureStatistics
 
 
 class Items(NamedTuple):
     """Encoded candidates. Where `mask` is false, the other tensors may hold anything."""
 
     logits: tf.Tensor  # [..., K], NaN where missing
-    categories: tf.Tensor  # [..., C] int32 rows of the embedding table
+    categories: tf.Tensor  # [..., C] int32 rows of the lookup table
     numeric: tf.Tensor  # [..., F] standardised, NaN where missing
     mask: tf.Tensor  # [...] bool
 
 
-def raw_columns(requests: Requests, config: Config) -> dict[str, np.ndarray]:
-    """[M] values of each input of a model made for `config`, which need not be the requests' own."""
-    text = config.features.categorical
-    return {n: requests.text(n).to_numpy(False) if n in text else requests.numbers(n) for n in config.inputs}
+def standardise(values: tf.Tensor, names: Iterable[str], statistics: FeatureStatistics) -> tf.Tensor:
+    """[..., C] columns in standard deviations from their means."""
+    names = list(names)
+    means = np.array([statistics.means[name] for name in names], np.float32)
+    deviations = np.sqrt(np.array([statistics.variances[name] for name in names], np.float32))
+    return (values - means) * (1 / np.where(deviations > 1e-4, deviations, np.float32(1)))
 
 
 class Encoder:
-    """Looks up categories and scales numbers. It has no weights, and stays outside XLA, which has no strings.
+    """Looks up categories and bins numbers. It has no weights, and stays outside XLA, which has no strings.
 
-    All categorical features share one embedding table. Each has a row for missing and unseen values,
-    followed by a row per value of its vocabulary.
+    All categorical features share one table. Each has a row for missing and unseen values, followed by a row
+    per value of its vocabulary. With `bins_as_categories`, the numeric features follow in the same way.
+    Otherwise a number becomes the standardised place of its bin, so that its unit and outliers do not matter.
     """
 
-    def __init__(self, config: Config, statistics: FeatureStatistics) -> None:
-        self._config, self._statistics = config, statistics
+    def __init__(
+        self, config: Config, statistics: FeatureStatistics, bins_as_categories: bool = False
+    ) -> None:
+        self._config, self._statistics, self._bins_as_categories = config, statistics, bins_as_categories
         self.rows: list[tuple[str, str]] = []
         self.tables = []
         for name in config.features.categorical:
@@ -44,19 +49,40 @@ class Encoder:
             self.tables.append(tf.lookup.StaticHashTable(entries, default_value=first))
 
     def __call__(self, columns: Mapping[str, tf.Tensor], mask: tf.Tensor) -> Items:
-        config, features = self._config, self._config.features
+        features = self._config.features
 
         def stack(tensors: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
             return tf.stack(tensors, -1) if tensors else tf.zeros_like(mask, dtype)[..., None][..., :0]
 
-        scaled = summarised(config, columns)
         lookups = zip(self.tables, features.categorical, strict=True)
-        numeric = stack([scaled[name] for name in features.numeric], tf.float32)
-        return Items(
-            logits=tf.stack([scaled[name] for name in config.tasks], -1),
-            categories=stack(
-                [table.lookup(tf.convert_to_tensor(columns[n])) for table, n in lookups], tf.int32
-            ),
-            numeric=self._statistics.standardise(numeric, features.numeric),
-            mask=mask,
-        )
+        codes = [table.lookup(tf.convert_to_tensor(columns[name])) for table, name in lookups]
+        numbers = {name: tf.convert_to_tensor(columns[name], tf.float32) for name in features.numeric}
+        if self._bins_as_categories:
+            for (name, values), start in zip(
+                numbers.items(), self._statistics.starts[len(codes) :], strict=False
+            ):
+                codes.append(
+                    tf.where(tf.math.is_nan(values), int(start), self._bins(name, values) + int(start + 1))
+                )
+            numbers = {}
+        numeric = stack([self._scaled(name, values) for name, values in numbers.items()], tf.float32)
+        return Items(self._logits(columns), stack(codes, tf.int32), numeric, mask)
+
+    def _logits(self, columns: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """All tasks of a kind are converted at once, as each op has a fixed cost."""
+        kinds = np.array([task.kind for task in self._config.tasks.values()])
+        logits = values = tf.stack([columns[name] for name in self._config.tasks], -1)
+        for kind in dict.fromkeys(kinds):
+            converted = ops.to_logits(values, kind)
+            logits = converted if (kinds == kind).all() else tf.where(kinds == kind, converted, logits)
+        return logits
+
+    def _bins(self, name: str, values: tf.Tensor) -> tf.Tensor:
+        return tf.raw_ops.Bucketize(input=values, boundaries=self._statistics.edges[name])
+
+    def _scaled(self, name: str, values: tf.Tensor) -> tf.Tensor:
+        if name not in self._statistics.edges:  # A model of version 1
+            return standardise(tf.sign(values) * tf.math.log1p(tf.abs(values)), [name], self._statistics)
+        places = np.arange(len(self._statistics.edges[name]) + 1)
+        scaled = (tf.cast(self._bins(name, values), tf.float32) - places.mean()) / (places.std() or 1)
+        return tf.where(tf.math.is_nan(values), np.nan, scaled)

@@ -6,10 +6,10 @@ import tensorflow as tf
 from scipy import special
 
 from drem_tf import ops
+from drem_tf.data.statistics import level_kind, level_name
 from drem_tf.errors import InputError
 from drem_tf.models.backbone import Backbone, Blueprint, Outputs
 from drem_tf.models.encoder import Items
-from drem_tf.models.statistics import level_name, levels
 
 _RRF_OFFSET = 60
 
@@ -24,8 +24,8 @@ class Formula(Backbone):
             raise InputError(
                 f"The method {model.method} needs a neural backbone, which {model.backbone} is not."
             )
-        weights = np.array(blueprint.config.task_weights, np.float32)
-        start = keras.initializers.Constant(2 * weights / weights.sum())
+        weights = blueprint.starting_weights
+        start = keras.initializers.Constant(weights)
         self.term_weights = self.add_weight(weights.shape, start, trainable=tuned, name="term_weights")
 
     def terms(self, logits: tf.Tensor) -> tf.Tensor:
@@ -55,7 +55,10 @@ class Product(Formula):
             n: special.expit(means[n]) if t.kind == "logit" else means[level_name(n)]
             for n, t in tasks.items()
         }
-        ratios = [levels(z, task.kind) / max(float(usual[name]), 1e-12) for z, (name, task) in columns]
+        ratios = [
+            ops.from_logits(z, level_kind(task.kind)) / max(float(usual[name]), 1e-12)
+            for z, (name, task) in columns
+        ]
         return tf.math.log1p(tf.stack(ratios, -1))
 
 

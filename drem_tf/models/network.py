@@ -1,12 +1,11 @@
 """What the neural backbones share: their input features and their heads."""
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.models.backbone import Backbone, Blueprint, Keep, Outputs
-from drem_tf.models.encoder import Items
+from drem_tf.models.encoder import Items, standardise
 
 # A network sees each task three ways: its logit, that logit less the request's mean, and its rank.
 VIEWS = 3
@@ -23,8 +22,7 @@ class Network(Backbone):
         super().__init__(blueprint)
         config, method = blueprint.config, blueprint.method
         tasks, numeric = len(config.tasks), len(config.features.numeric)
-        weights = np.array(config.task_weights, np.float32)
-        start = keras.initializers.Constant(2 * weights / weights.sum()) if method.anchored else "zeros"
+        start = keras.initializers.Constant(blueprint.starting_weights) if method.anchored else "zeros"
         self.sum_weights = self.add_weight((tasks,), start, name="sum_weights")
         self.embeddings = self.add_weight((blueprint.categories, embedding_size), "zeros", name="embeddings")
         # What stands in for a missing value is learned. It starts at the mean.
@@ -45,7 +43,7 @@ class Network(Backbone):
     def call(self, items: Items, shift: tf.Tensor | None = None, keep: Keep | None = None) -> Outputs:
         """Some methods add `shift` to the task embeddings, or scale the categories' by `keep`."""
         config = self.blueprint.config
-        logits = self.blueprint.statistics.standardise(ops.masked(items.logits, items.mask), config.tasks)
+        logits = standardise(ops.masked(items.logits, items.mask), config.tasks, self.blueprint.statistics)
         missing = tf.math.is_nan(logits)
         relative = tf.where(missing, 0.0, logits - ops.request_mean(logits))
         views = tf.concat([logits, relative, 1 - 2 * ops.ranks(logits)], -1)

@@ -1,6 +1,7 @@
 """The Keras model that takes raw columns."""
 
 import dataclasses
+import json
 import os
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,12 +13,16 @@ import tensorflow as tf
 
 from drem_tf import catalog
 from drem_tf.config import Config
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError, check_version
+from drem_tf.feedback import Heads, Options
+from drem_tf.io import files
 from drem_tf.models.backbone import Blueprint
 from drem_tf.models.encoder import Encoder, Items
-from drem_tf.models.statistics import FeatureStatistics
+from drem_tf.models.heads import HeadsBackbone
+from drem_tf.models.seeding import seeded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def input_specs(config: Config) -> dict[str, tf.TensorSpec]:
@@ -29,27 +34,62 @@ def input_specs(config: Config) -> dict[str, tf.TensorSpec]:
 
 def check_options(config: Config) -> None:
     """Refuses a wrong method or backbone option before any data is read, by building a blank model."""
+    if config.model.backbone == catalog.HEADS:
+        Options.of(config)
+        if config.model.backbone_options:
+            raise InputError("The backbone 'heads' has no options. Those of the model are method_options.")
+        return
     vocabularies: dict[str, list[str]] = {name: [] for name in config.features.categorical}
     Ranker(config, FeatureStatistics(vocabularies, defaultdict(float), defaultdict(float)))
 
 
+@dataclasses.dataclass
+class Record:
+    """Plain JSON values that are stored with a ranker."""
+
+    tuning: dict[str, Any] = dataclasses.field(default_factory=dict)  # what validation requests chose
+    evidence: dict[str, Any] | None = None  # what the next day's heads start from
+
+
 @keras.saving.register_keras_serializable("drem_tf")
 class Ranker(keras.Model):
-    """The config's backbone behind an Encoder. Called on `input_specs(config)`, it gives scores [B, N]."""
+    """The config's backbone behind an Encoder. Called on `input_specs(config)`, it gives scores [B, N].
 
-    def __init__(self, config: Config, statistics: FeatureStatistics) -> None:
+    Args:
+        config: Names the inputs, the backbone and the method. `training.seed` fixes the starting weights.
+        statistics: Of the training requests.
+        heads: The model itself, if the backbone is `heads`. Beside another backbone, they only serve the
+            report, with the position effects and the forecast.
+
+    Attributes:
+        record: What training found out besides the weights.
+    """
+
+    def __init__(self, config: Config, statistics: FeatureStatistics, heads: Heads | None = None) -> None:
         super().__init__(name="ranker", dtype="float32")
-        self.config, self.statistics = config, statistics
+        self.config, self.statistics, self.heads = config, statistics, heads
+        self.record = Record()
         model = config.model
-        self.encoder = Encoder(config, statistics)
+        if model.backbone != catalog.HEADS:
+            self.encoder = Encoder(config, statistics)
+        elif heads:
+            self.encoder = Encoder(config, heads.features, bins_as_categories=True)
+        else:
+            raise InputError("The backbone 'heads' is made by fitting. Use drem_tf.fit, or name another.")
         self.method = catalog.create(catalog.METHODS, model.method, **model.method_options)
-        blueprint = Blueprint(config, statistics, len(self.encoder.rows), self.method)
-        self.backbone = catalog.create(
-            catalog.BACKBONES, model.backbone, blueprint=blueprint, **model.backbone_options
-        )
+        blueprint = Blueprint(config, statistics, len(self.encoder.rows), self.method, heads)
         one_item = {n: tf.zeros([1] * s.shape.rank, s.dtype) for n, s in input_specs(config).items()}
-        self.rank(self.encode(one_item))  # Layers make their weights when first called.
+        with seeded(config.training.seed):
+            self.backbone = catalog.create(
+                catalog.BACKBONES, model.backbone, blueprint=blueprint, **model.backbone_options
+            )
+            self.rank(self.encode(one_item))  # Layers make their weights when first called.
         self.built = True
+
+    @property
+    def steerable(self) -> bool:
+        """Whether the task weights can be changed without training."""
+        return isinstance(self.backbone, HeadsBackbone)
 
     @property
     def learning_rate(self) -> float:
@@ -60,20 +100,25 @@ class Ranker(keras.Model):
         return self.encoder(inputs, tf.sequence_mask(inputs["num_items"], width))
 
     def rank(self, items: Items) -> tf.Tensor:
-        return self.method.rank(self.backbone(items), items.mask)
+        return self.backbone.rank(items)
 
     def call(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return self.rank(self.encode(inputs))
+
+    def on_arrays(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """ "scores" [B, N] for NumPy inputs."""
+        return {"scores": self.rank(self.encode(tf.nest.map_structure(tf.constant, inputs))).numpy()}
 
     def warm_start(self, earlier: "Ranker") -> bool:
         """Takes `earlier`'s weights if they mean the same here. Embeddings follow their values."""
 
         def meaning(ranker: Ranker) -> tuple:
-            kinds = [task.kind for task in ranker.config.tasks.values()]
+            kinds = [(task.kind, task.direction) for task in ranker.config.tasks.values()]
             shapes = [w.shape[w.name == "embeddings" :] for w in ranker.weights]
             return (
                 ranker.config.inputs,
                 list(ranker.statistics.vocabularies),
+                list(ranker.statistics.edges),
                 kinds,
                 ranker.config.model,
                 shapes,
@@ -96,18 +141,25 @@ class Ranker(keras.Model):
             "version": FORMAT_VERSION,
             "config": self.config.model_dump_json(),
             "statistics": dataclasses.asdict(self.statistics),
+            "heads": self.heads and json.dumps(self.heads.to_dict()),
+            # As text, since Keras would walk through every number.
+            "record": json.dumps(vars(self.record)),
         }
 
     @classmethod
     def from_config(cls, stored: dict[str, Any]) -> "Ranker":
         check_version("The Keras model", stored.get("version"), FORMAT_VERSION)
-        return cls(Config.from_json(stored["config"]), FeatureStatistics(**stored["statistics"]))
+        heads = Heads.from_dict(json.loads(stored["heads"])) if stored.get("heads") else None
+        ranker = cls(Config.from_json(stored["config"]), FeatureStatistics(**stored["statistics"]), heads)
+        ranker.record = Record(**json.loads(stored.get("record", "{}")))
+        return ranker
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Ranker":
         """Opens a `.keras` file, whose code, if it has any, is refused and not run."""
         try:
-            return keras.saving.load_model(path, safe_mode=True)
+            with files.local(path) as local:
+                return keras.saving.load_model(local, safe_mode=True)
         except (TypeError, ValueError) as error:
             # Keras wraps what `from_config` raised in pages of advice.
             own = error.__context__ if isinstance(error.__context__, InputError) else error

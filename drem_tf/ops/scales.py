@@ -2,10 +2,11 @@
 
 import math
 
+import keras
 import tensorflow as tf
 
 from drem_tf.config import Kind
-from drem_tf.data.scales import EPSILON
+from drem_tf.data import scales
 
 
 def floats(values: tf.Tensor) -> tf.Tensor:
@@ -30,10 +31,7 @@ def request_mean(values: tf.Tensor) -> tf.Tensor:
 
 def to_logits(values: tf.Tensor, kind: Kind = "probability") -> tf.Tensor:
     """Values of any shape on the scale where noise adds to them. NaN stays NaN."""
-    values = floats(values)
-    if kind == "probability":
-        return tf.math.log(_floor(values) / _floor(1 - values))
-    return tf.math.log(_floor(values)) if kind == "amount" else values
+    return scales.to_logits(floats(values), kind, keras.ops)
 
 
 def from_logits(logits: tf.Tensor, kind: Kind = "probability") -> tf.Tensor:
@@ -42,8 +40,3 @@ def from_logits(logits: tf.Tensor, kind: Kind = "probability") -> tf.Tensor:
     inverse = {"probability": tf.sigmoid, "amount": tf.exp, "logit": tf.identity}[kind]
     # Under some releases of XLA, the sigmoid of NaN is a number.
     return tf.where(present(logits), inverse(logits), math.nan)
-
-
-def _floor(values: tf.Tensor) -> tf.Tensor:
-    # What tf.maximum does with NaN depends on the device and the compiler.
-    return tf.where(values < EPSILON, EPSILON, values)

@@ -13,6 +13,7 @@ from drem_tf.config import Config
 from drem_tf.models.ranker import Ranker, input_specs
 from drem_tf.noise import NoiseModel
 from drem_tf.serving import graphs, samples, signatures, versions
+from drem_tf.serving.served_model import HEADS, TUNING
 
 WARMUP = "tf_serving_warmup_requests"
 
@@ -52,6 +53,8 @@ def export(ranker: Ranker, folder: str | os.PathLike[str], noise: NoiseModel) ->
     versions.write_extras(
         folder,
         {
+            **({HEADS: json.dumps(ranker.heads.to_dict())} if ranker.heads else {}),
+            **({TUNING: json.dumps(ranker.record.tuning)} if ranker.record.tuning else {}),
             "noise.json": json.dumps(noise.to_dict(), indent=1),
             "request.json": json.dumps(
                 samples.rest_body(samples.sample_request(config, 3)), ensure_ascii=False

@@ -32,9 +32,22 @@ def score(ranker: Ranker, inputs: Tensors) -> dict[str, tf.Tensor]:
 def explain(ranker: Ranker, inputs: Tensors) -> dict[str, tf.Tensor]:
     """`score`, and its split into "shares" [B, N, K] and "remainder" [B, N].
 
-    A task's share is what the score would lose if that task gave every item the request's mean logit.
+    In the default model, a task's share is its weighted term, and nothing remains. In another, it is what the
+    score would lose if that task gave every item the request's mean logit.
     """
     items, valid, width = _admit(ranker, inputs)
+    if ranker.steerable:
+        shares = ranker.backbone.terms(items) * ranker.backbone.heads.weight_vector
+        scores = tf.reduce_sum(shares, -1)
+    else:
+        scores, shares = _by_levelling(ranker, items)
+    answer = _answer(scores, items, valid, width)
+    shares = tf.where((items.mask & answer["valid"][:, None])[..., None], shares, 0.0)
+    shares = tf.pad(shares, [[0, 0], [0, width - tf.shape(scores)[1]], [0, 0]])
+    return answer | {"shares": shares, "remainder": answer["scores"] - tf.reduce_sum(shares, -1)}
+
+
+def _by_levelling(ranker: Ranker, items: Items) -> tuple[tf.Tensor, tf.Tensor]:
     logits = tf.where(items.mask[..., None], items.logits, np.nan)
     level = tf.where(tf.math.is_nan(logits), logits, ops.request_mean(logits))
     tasks = len(ranker.config.tasks)
@@ -44,11 +57,7 @@ def explain(ranker: Ranker, inputs: Tensors) -> dict[str, tf.Tensor]:
 
     scores = ranker.rank(items)
     levelled = tf.map_fn(without, tf.range(tasks), parallel_iterations=1, fn_output_signature=tf.float32)
-    shares = scores[..., None] - tf.transpose(levelled, [1, 2, 0])
-    answer = _answer(scores, items, valid, width)
-    shares = tf.where((items.mask & answer["valid"][:, None])[..., None], shares, 0.0)
-    shares = tf.pad(shares, [[0, 0], [0, width - tf.shape(scores)[1]], [0, 0]])
-    return answer | {"shares": shares, "remainder": answer["scores"] - tf.reduce_sum(shares, -1)}
+    return scores, scores[..., None] - tf.transpose(levelled, [1, 2, 0])
 
 
 def score_examples(ranker: Ranker, examples: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -1,15 +1,14 @@
 """Requests as ready batches: encoded, padded and prepared once, then kept on disk between epochs."""
 
-import tempfile
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from drem_tf.data.batching import raw_columns
 from drem_tf.data.requests import Requests, pad
+from drem_tf.io.spill import Spill
 from drem_tf.models import Ranker
-from drem_tf.models.encoder import raw_columns
 from drem_tf.noise import NoiseModel
 from drem_tf.training.objective import Batch, Objective
 
@@ -61,9 +60,7 @@ class Batches:
     """The batches of one split. One chunk's worth is in memory at a time."""
 
     def __init__(self, chunks: Iterable[Requests], batcher: Batcher) -> None:
-        # It has no name, so even a killed process leaves nothing behind.
-        self._file = tempfile.TemporaryFile(prefix="drem-")  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._store = Spill()
         self.count = self.items = 0
         self.samples: dict[int, Batch] = {}  # a stack of one batch, by its length of list
         self._chunks: list[list[Batch]] = []
@@ -74,7 +71,7 @@ class Batches:
                 count, _, width, _ = stack.variance.shape
                 self.count += count
                 self.samples[width] = tf.nest.map_structure(lambda array: tf.constant(array[:1]), stack)
-                self._chunks[-1].append(tf.nest.map_structure(self._store, stack))
+                self._chunks[-1].append(tf.nest.map_structure(self._store.store, stack))
 
     def shuffled(self, seed: Sequence[int]) -> Iterator[tuple[Batch, int]]:
         """Each batch once, as its stack and its index there."""
@@ -84,14 +81,8 @@ class Batches:
             batches = [(stack, index) for stack in stacks for index in range(len(stack.variance))]
             yield from (batches[index] for index in random.permutation(len(batches)))
 
-    def _store(self, array: np.ndarray) -> int:
-        place = self._file.tell()
-        np.save(self._file, array)
-        return place
-
-    def _load(self, place: int) -> tf.Tensor:
-        self._file.seek(place)
-        return tf.constant(np.load(self._file))
+    def _load(self, number: int) -> tf.Tensor:
+        return tf.constant(self._store.load(number))
 
 
 def batch_at(stack: Batch, index: object) -> Batch:

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from drem_tf.errors import check_version
-from drem_tf.storage import write_whole
+from drem_tf.io import files
 
 FORMAT_VERSION = 1
 _NAME = "checkpoint.npz"
@@ -18,7 +18,7 @@ _NAME = "checkpoint.npz"
 
 @dataclass
 class Progress:
-    best: list[np.ndarray]  # the weights with the least validation loss so far
+    best: list[np.ndarray]  # the weights that have done best on the validation requests
     history: list[dict[str, float]] = field(default_factory=list)
 
 
@@ -26,17 +26,15 @@ def save(folder: str, progress: Progress, variables: Sequence[tf.Variable]) -> N
     buffer = io.BytesIO()
     about = json.dumps({"version": FORMAT_VERSION, "history": progress.history})
     np.savez(buffer, *[variable.numpy() for variable in variables], *progress.best, about=about)
-    tf.io.gfile.makedirs(folder)
-    write_whole(os.path.join(folder, _NAME), buffer.getvalue())
+    files.write(os.path.join(folder, _NAME), buffer.getvalue())
 
 
 def restore(folder: str, variables: Sequence[tf.Variable]) -> Progress | None:
     """Sets `variables` from the checkpoint in `folder`, if there is one."""
     path = os.path.join(folder, _NAME)
-    if not tf.io.gfile.exists(path):
+    if not files.exists(path):
         return None
-    with tf.io.gfile.GFile(path, "rb") as file:
-        stored = np.load(io.BytesIO(file.read()))
+    stored = np.load(io.BytesIO(files.read(path)))
     about = json.loads(str(stored["about"]))
     check_version(path, about.get("version"), FORMAT_VERSION)
     arrays = [stored[f"arr_{index}"] for index in range(len(stored) - 1)]

@@ -13,11 +13,12 @@ _REFRESH_STEPS = 100
 class EvolvingWeights:
     def __init__(self, ranker: Ranker) -> None:
         self._now, self._before = ranker.backbone, Ranker(ranker.config, ranker.statistics).backbone
+        self._directions = tf.constant(ranker.config.directions, tf.float32)
         self.variables = self._before.weights
 
     def __call__(self, items: Items) -> tf.Tensor:
         """[B, K] DCG of a recent copy of the model over DCG of the model, with the pxtr as the gain."""
-        gains = ops.masked(ops.from_logits(items.logits), items.mask)
+        gains = ops.masked(ops.from_logits(items.logits * self._directions), items.mask)
         before, now = (
             ops.ndcg(backbone(items)["scores"], gains, _TOP) for backbone in (self._before, self._now)
         )

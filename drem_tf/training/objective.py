@@ -25,9 +25,13 @@ class Objective:
     def __init__(self, ranker: Ranker, noise: NoiseModel) -> None:
         self._ranker = ranker
         self.evolving = EvolvingWeights(ranker) if ranker.backbone.evolve else None
-        self._rates = tf.constant(noise.rates)
-        independent = np.array_equal(noise.correlation, np.eye(len(noise.correlation)))
-        self._correlation = None if independent else tf.constant(noise.correlation, tf.float32)
+        # The methods maximise every task, so a task to avoid is handed to them upside down.
+        self._directions = directions = np.array(ranker.config.directions, np.float32)
+        self._rates = tf.constant(noise.rates * (directions > 0))
+        correlation = noise.correlation * np.outer(directions, directions)
+        self._correlation = (
+            None if np.array_equal(correlation, np.eye(len(directions))) else tf.constant(correlation)
+        )
 
     def prepare(self, batch: Batch) -> Tensors:
         """What `loss` needs in `batch.prepared`. It does not depend on the weights."""
@@ -46,7 +50,7 @@ class Objective:
                 return tf.tile(x, [tf.shape(logits)[0] // requests] + [1] * (x.shape.rank - 1))
 
             if lists.logits is not items.logits:  # The model still sees the logged values, moved alike.
-                logits += repeated(items.logits - lists.logits)
+                logits = repeated(items.logits) + (logits - repeated(lists.logits)) * self._directions
             views = tf.nest.map_structure(repeated, items)._replace(logits=logits)
             passes.append(backbone(views, shift=shift, keep=keep))
             return passes[-1]
@@ -58,11 +62,12 @@ class Objective:
         return tf.reduce_sum(loss * tf.reduce_sum(tf.cast(items.mask, tf.float32), 1))
 
     def _lists(self, batch: Batch) -> Lists:
+        logits = self._ranker.backbone.pair_logits(batch.items)
         return Lists(
-            logits=self._ranker.backbone.pair_logits(batch.items),
+            logits=logits * self._directions if self._directions.min() < 0 else logits,
             mask=batch.items.mask,
             variance=batch.variance,
-            task_weights=tf.constant(self._ranker.config.task_weights),
+            task_weights=tf.abs(self._ranker.config.task_weights),
             correlation=self._correlation,
             rates=self._rates,
         )

@@ -1,36 +1,30 @@
-"""Epochs, validation and early stopping."""
+"""From training and validation requests to a Ranker, whatever its method."""
 
 import logging
-import math
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from drem_tf.config import Config, Training
+from drem_tf import catalog, steering
+from drem_tf.config import Config
 from drem_tf.data.requests import Requests
-from drem_tf.errors import InputError
+from drem_tf.feedback import fitting
+from drem_tf.feedback.evidence import Evidence
 from drem_tf.models import FeatureStatistics, Ranker
+from drem_tf.models.ranker import Record
 from drem_tf.noise import NoiseModel
-from drem_tf.training import checkpoint, workers
-from drem_tf.training.batches import Batcher, Batches
-from drem_tf.training.checkpoint import Progress
-from drem_tf.training.objective import Objective
-from drem_tf.training.stepper import Stepper
+from drem_tf.training.networks import History, NetworkTrainer, keras_logs
 
 log = logging.getLogger(__name__)
 
-History = list[dict[str, float]]
-
-# An epoch that lowers the validation loss by less than this share of it does not renew the patience.
-_LEAST_GAIN = 2e-4
-_LONGEST_AVERAGE = 500
-
 
 class Trainer:
-    """Ready batches and compiled steps for one config. Each `fit` starts afresh, so more seeds come cheap."""
+    """Trains one config on some requests. What no seed changes is done once, so more seeds come cheap.
+
+    Heads are fitted for every method. They are the default model itself. Beside a network, they give the
+    position effects by which its validation and its report are corrected.
+    """
 
     def __init__(
         self,
@@ -41,69 +35,60 @@ class Trainer:
         validation: Iterable[Requests],
         strategy: tf.distribute.Strategy | None = None,
     ) -> None:
-        self._strategy = strategy = strategy or workers.default_strategy()
-        with strategy.scope():
-            self._ranker = Ranker(config, statistics)
-            objective = Objective(self._ranker, noise)
-        if not self._ranker.trainable_weights:
-            return
-        log.info("Training %s on the %s backbone", config.model.method, config.model.backbone)
-        replicas = strategy.num_replicas_in_sync
-        batcher = Batcher(self._ranker, noise, objective, replicas, workers.local_replicas(strategy))
-        self._train, self._validation = Batches(train, batcher), Batches(validation, batcher)
-        for split, batches in ("training", self._train), ("validation", self._validation):
-            if not batches.count:
-                raise InputError(f"No {split} request has two items, so it has no pairs. Check data.request.")
-        samples = list((self._train.samples | self._validation.samples).values())
-        self._stepper = Stepper(
-            self._ranker, objective, strategy, min(self._train.count, _LONGEST_AVERAGE), samples
-        )
+        self._config, self._statistics, self._noise, self._strategy = config, statistics, noise, strategy
+        self._train, self._validation = train, validation
+        self._network: tuple[NetworkTrainer, steering.Validation] | None = None
 
     def fit(
-        self, seed: int, warm_start: Ranker | None = None, checkpoints: str | None = None
+        self,
+        seed: int,
+        warm_start: Ranker | None = None,
+        checkpoints: str | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> tuple[Ranker, History]:
-        """The ranker at its best epoch on the validation requests, and the losses of each epoch.
+        """The trained ranker, and the losses of each epoch or Newton step.
 
-        With `checkpoints`, a folder that belongs to these inputs, a second call resumes the first.
+        Args:
+            seed: Of a network's starting weights and noise. The heads depend on none.
+            warm_start: An earlier model to start from.
+            checkpoints: A folder that belongs to these inputs. A network's second call resumes its first.
+            callbacks: Get each epoch's losses, as they would from Keras's `fit`.
         """
-        keras.utils.set_random_seed(seed)
-        ranker = Ranker(self._ranker.config.replace(training={"seed": seed}), self._ranker.statistics)
-        if not ranker.trainable_weights:
-            return ranker, []
-        if warm_start is not None:
-            taken = ranker.warm_start(warm_start)
-            log.info("Starting from the last model" if taken else "The last model differs: starting afresh")
+        config = self._config.replace(training={"seed": seed})
+        if config.model.backbone == catalog.HEADS:
+            return self._fit_heads(config, warm_start, callbacks)
+        if self._network is None:
+            heads = fitting.fit(self._train, (), config, self._noise, self._statistics).heads
+            held_out = steering.Validation(self._validation, config, self._noise, heads)
+            splits = self._train, self._validation
+            trainer = NetworkTrainer(config, self._statistics, self._noise, *splits, self._strategy, held_out)
+            self._network, self._heads = (trainer, held_out), heads
+        trainer, held_out = self._network
+        ranker, history = trainer.fit(seed, warm_start, checkpoints, callbacks)
+        ranker.heads, ranker.record = self._heads, Record(steering.tune(held_out, None))
+        return ranker, history
 
-        self._stepper.restart(ranker.get_weights())
-        resumed = checkpoint.restore(checkpoints, self._stepper.variables) if checkpoints else None
-        progress = resumed or Progress(ranker.get_weights())
-        if resumed:
-            log.info("Resuming after epoch %d", len(progress.history))
-        while not _finished(progress.history, ranker.config.training):
-            self._epoch(seed, progress)
-            if checkpoints and workers.is_chief(self._strategy):
-                checkpoint.save(checkpoints, progress, self._stepper.variables)
-        ranker.set_weights(progress.best)
-        return ranker, progress.history
+    def _fit_heads(
+        self, config: Config, warm_start: Ranker | None, callbacks: Sequence[keras.callbacks.Callback]
+    ) -> tuple[Ranker, History]:
+        log.info("Fitting the heads to the feedback")
+        stored = warm_start and warm_start.record.evidence
+        earlier = Evidence.from_dict(stored) if stored else None
+        fitted = fitting.fit(self._train, self._validation, config, self._noise, self._statistics, earlier)
+        tuning = steering.tune(
+            steering.Validation(self._validation, config, self._noise, fitted.heads), fitted.heads
+        )
+        ranker = Ranker(config, self._statistics, fitted.heads.with_weights(tuning["weights"]))
+        ranker.record = Record(tuning, fitted.evidence.to_dict())
 
-    def _epoch(self, seed: int, progress: Progress) -> None:
-        start, epoch = time.perf_counter(), len(progress.history) + 1
-        training_loss = self._pass(self._train, seed, epoch)
-        with self._stepper.averaged():
-            validation_loss = self._pass(self._validation, seed, 0)
-            if validation_loss < min((row["validation_loss"] for row in progress.history), default=math.inf):
-                progress.best = self._ranker.get_weights()
-        if not math.isfinite(training_loss + validation_loss):
-            raise InputError(f"The loss is not finite in epoch {epoch}. Lower training.learning_rate.")
-        losses = {"training_loss": training_loss, "validation_loss": validation_loss}
-        progress.history.append({"epoch": epoch, **losses, "seconds": time.perf_counter() - start})
-        log.info("Epoch %d: loss %.4f in training, %.4f in validation", epoch, training_loss, validation_loss)
-
-    def _pass(self, batches: Batches, seed: int, epoch: int) -> float:
-        """The mean loss. Epoch 0 is validation, which learns nothing and always meets the same noise."""
-        steps = enumerate(batches.shuffled([seed, epoch]), epoch * batches.count)
-        losses = [float(self._stepper(*batch, (seed, step), learn=epoch > 0)) for step, batch in steps]
-        return sum(losses) / batches.items
+        # The Keras model exists only now, so the callbacks are told of the steps afterwards.
+        listeners = keras.callbacks.CallbackList(list(callbacks), model=ranker, epochs=len(fitted.history))
+        listeners.on_train_begin()
+        for epoch, row in enumerate(fitted.history):
+            listeners.on_epoch_begin(epoch)
+            listeners.on_epoch_end(epoch, keras_logs(row))
+        listeners.on_train_end()
+        return ranker, fitted.history
 
 
 def train(
@@ -116,15 +101,8 @@ def train(
     warm_start: Ranker | None = None,
     checkpoints: str | None = None,
     strategy: tf.distribute.Strategy | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> tuple[Ranker, History]:
     """One `Trainer.fit`, with the config's seed."""
     trainer = Trainer(config, statistics, noise, train, validation, strategy)
-    return trainer.fit(config.training.seed, warm_start, checkpoints)
-
-
-def _finished(history: History, settings: Training) -> bool:
-    best = np.minimum.accumulate([row["validation_loss"] for row in history])
-    if len(best) >= settings.epochs:
-        return True
-    wait = settings.patience
-    return len(best) > wait and best[-1 - wait] - best[-1] < _LEAST_GAIN * abs(best[-1])
+    return trainer.fit(config.training.seed, warm_start, checkpoints, callbacks)

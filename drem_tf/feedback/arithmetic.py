@@ -1,0 +1,95 @@
+"""What the default model computes, written once for every array library.
+
+`xp` is NumPy, or anything with its function names, such as `keras.ops`. Arrays have any leading axes, for K
+tasks, S segments of a task's range, F features and T rows of the lookup table.
+"""
+
+from typing import Any, NamedTuple
+
+# A standardised prediction also enters its task's term directly, this faintly. Where a head is flat, items
+# so keep the order of the predictions.
+TIE_BREAK = 1e-3
+# Bounds that keep every step finite in float32.
+LARGEST_INPUT, LARGEST_LOGIT = 1e4, 60.0
+
+
+class Coefficients(NamedTuple):
+    """All the numbers of a fitted model."""
+
+    centre: Any  # [K] the usual logit of each prediction
+    unit: Any  # [K] 1 for a probability, and the spread of the logits for another kind
+    low: Any  # [S * K] where each segment starts; the first segments of all tasks come first
+    high: Any  # [S * K] where it ends
+    slopes: Any  # [S * K, K] of each head along each segment
+    missing: Any  # [K, K] what a missing prediction adds to each head
+    table: Any  # [T, K] what each category or bin adds
+    intercept: Any  # [K]
+    # With these, `request_logits` takes the rest of the request into account.
+    gain: Any  # [K]
+    shift: Any  # [K]
+    context: Any  # [K, K]
+    floor: Any  # [K] 1 / the usual number of items shown; 0 makes a task's term its logit
+    scale: Any  # [K] gives each term a mean slope of 1, so that equal weights mean equal care
+
+
+def standardised(xp: Any, c: Coefficients, logits: Any) -> Any:
+    """[..., K] x = (z - centre) / unit, and 0 for a missing prediction."""
+    return xp.where(
+        xp.isnan(logits), 0.0, xp.clip((logits - c.centre) / c.unit, -LARGEST_INPUT, LARGEST_INPUT)
+    )
+
+
+def segments(xp: Any, c: Coefficients, x: Any) -> Any:
+    """[..., S * K] x held within each segment. Slopes of at least 0 on these make a monotone spline."""
+    copies = c.low.shape[0] // c.centre.shape[0]
+    return xp.minimum(xp.maximum(xp.concatenate([x] * copies, -1), c.low), c.high)
+
+
+def head_logits(xp: Any, c: Coefficients, logits: Any, codes: Any) -> Any:
+    """[..., K] the corrected logits, from the predictions' `logits` and the features' `codes` [..., F]."""
+    x = standardised(xp, c, logits)
+    total = xp.matmul(segments(xp, c, x), c.slopes) + c.intercept
+    total = total + xp.matmul(xp.where(xp.isnan(logits), xp.ones_like(x), 0.0), c.missing)
+    for feature in range(codes.shape[-1]):
+        total = total + xp.take(c.table, codes[..., feature], axis=0)
+    return total
+
+
+def item_terms(xp: Any, c: Coefficients, heads: Any, x: Any) -> Any:
+    """[..., K] each task's term of the item mix. The score is their weighted sum.
+
+    With o the head's odds and n = 1 / floor, a term is log((1 / n + o) / (1 + o / n)). It follows the
+    probability where an action is rare, and the logit where a list of n items is likely to hold one.
+    """
+    odds = xp.exp(xp.clip(heads, -LARGEST_LOGIT, LARGEST_LOGIT))
+    return c.scale * xp.log((c.floor + odds) / (1 + c.floor * odds)) + TIE_BREAK * x
+
+
+def within_range(xp: Any, c: Coefficients, x: Any) -> Any:
+    """[..., K] x held within its segments, so that one wild value does not move its request's mean."""
+    tasks = c.centre.shape[0]
+    return xp.minimum(xp.maximum(x, c.low[:tasks]), c.high[-tasks:])
+
+
+def request_logits(xp: Any, c: Coefficients, heads: Any, x: Any, mean: Any) -> Any:
+    """[..., K] the corrected logits, given the whole request. `mean` gives each item its request's mean."""
+    return c.gain * heads + c.shift + xp.matmul(mean(within_range(xp, c, x)), c.context)
+
+
+def request_terms(xp: Any, c: Coefficients, heads: Any, x: Any, mean: Any, shown: Any) -> Any:
+    """[..., K] each task's term of the request mix, for lists of which `shown` [..., 1] items are shown.
+
+    A term is the item's probability, times the slope that the item mix has at the request's mean probability.
+    """
+    chance = sigmoid(xp, request_logits(xp, c, heads, x, mean))
+    terms = c.scale * chance * term_slope(mean(chance), shown) + TIE_BREAK * x
+    return xp.where(c.floor > 0, terms, item_terms(xp, c, heads, x))
+
+
+def term_slope(chance: Any, shown: Any) -> Any:
+    """The derivative of an item term by its probability, before scaling, when `shown` items are shown."""
+    return (shown - 1) * (1 / (1 + (shown - 1) * chance) + 1 / (shown - (shown - 1) * chance))
+
+
+def sigmoid(xp: Any, logits: Any) -> Any:
+    return 1 / (1 + xp.exp(-xp.clip(logits, -LARGEST_LOGIT, LARGEST_LOGIT)))

@@ -1,0 +1,167 @@
+"""A fitted model, its scores in NumPy, and the JSON that holds it."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from drem_tf.config import Kind
+from drem_tf.data.requests import Requests
+from drem_tf.data.scales import to_logits
+from drem_tf.data.statistics import FeatureStatistics
+from drem_tf.errors import InputError, check_version, suggest
+from drem_tf.feedback import arithmetic
+from drem_tf.feedback.arithmetic import Coefficients
+
+FORMAT_VERSION = 1
+_LARGEST_WEIGHT = 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class Positions:
+    """What each position adds to the logit of feedback. Scores leave it out."""
+
+    top: float  # the number of the top position in the logs, usually 0 or 1
+    effects: np.ndarray  # [P, K] from the top down, and 0 on average; later positions are like the last
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        """[M, K] the effects of `places`, counted from 0, and 0 for NaN."""
+        rows = np.clip(np.nan_to_num(places), 0, len(self.effects) - 1).round().astype(int)
+        return self.effects[rows] * ~np.isnan(places)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Heads:
+    """A head for each of K tasks, and the mix of them. Calling it on `Requests` gives a score for each row.
+
+    Attributes:
+        kinds: Each task's kind, by name.
+        weights: The task weights of the mix.
+        features: The vocabularies and bins by which features are looked up.
+        mix: "item" or "request".
+        most_shown: The request mix takes a request to show all its items, up to this many.
+        amounts: For each task whose feedback is not from 0 to 1, some logits and the mean feedback at each.
+    """
+
+    kinds: dict[str, Kind]
+    weights: dict[str, float]
+    features: FeatureStatistics
+    coefficients: Coefficients
+    mix: str
+    most_shown: int
+    positions: Positions
+    amounts: dict[str, list[list[float]]]
+
+    def __call__(self, requests: Requests) -> np.ndarray:
+        return np.einsum("mk,k->m", self.terms(requests), self.weight_vector)
+
+    @property
+    def weight_vector(self) -> np.ndarray:
+        return np.array([self.weights[name] for name in self.kinds], np.float32)
+
+    @property
+    def is_amount(self) -> np.ndarray:
+        """[K] which tasks' feedback is an amount or a grade, and not a probability."""
+        return np.array([name in self.amounts for name in self.kinds])
+
+    def with_weights(self, weights: Mapping[str, float]) -> "Heads":
+        """The same heads, mixed with other weights. Tasks that are not named keep theirs."""
+        if not isinstance(weights, Mapping):
+            raise InputError(f"The weights must map task names to numbers, such as {self.weights}.")
+        for name, weight in weights.items():
+            if name not in self.kinds:
+                raise InputError(f"The model has no task {name!r}. {suggest(str(name), self.kinds)}")
+            if not isinstance(weight, int | float | np.number) or not abs(weight) <= _LARGEST_WEIGHT:
+                raise InputError(f"The weight of {name!r} must be a number within ±1e9, not {weight!r}.")
+        merged = self.weights | {name: float(weight) for name, weight in weights.items()}
+        if not any(merged.values()):
+            raise InputError("At least one task needs a weight other than 0.")
+        return replace(self, weights=merged)
+
+    def terms(self, requests: Requests) -> np.ndarray:
+        """[M, K] each task's term. A score is their weighted sum."""
+        c, (heads, x) = self.coefficients, self.item_logits(requests)
+        if self.mix == "item":
+            return arithmetic.item_terms(np, c, heads, x)
+        shown = np.clip(requests.sizes, 2, self.most_shown).astype(np.float32)[requests.owners, None]
+        return arithmetic.request_terms(np, c, heads, x, functools.partial(row_means, requests), shown)
+
+    def item_logits(self, requests: Requests) -> tuple[np.ndarray, np.ndarray]:
+        """[M, K] the heads' logits, and [M, K] the standardised predictions."""
+        logits = np.stack([to_logits(requests.numbers(name), kind) for name, kind in self.kinds.items()], -1)
+        heads = arithmetic.head_logits(np, self.coefficients, logits, self.features.codes(requests))
+        return heads, arithmetic.standardised(np, self.coefficients, logits)
+
+    def expected(self, requests: Requests, positions: np.ndarray | None = None) -> np.ndarray:
+        """[M, K] each row's mean feedback, were it shown at `positions` [M] (1 is the top) or a usual one."""
+        logits = self._request_logits(requests)
+        return self._means(logits if positions is None else logits + self.positions.at(positions - 1.0))
+
+    def logged(self, requests: Requests) -> np.ndarray:
+        """[M, K] each row's mean feedback at the position where it was shown."""
+        return self._means(self._request_logits(requests) + self.positions.at(self._places(requests)))
+
+    def position_effects(self, requests: Requests) -> np.ndarray:
+        """[M, K] what each row's position added to the logit of its feedback, or to the log of an amount."""
+        effects = self.positions.at(self._places(requests))
+        if self.amounts and effects.any():
+            logs = np.log(np.maximum([self.logged(requests), self.expected(requests)], 1e-9))
+            effects = np.where(self.is_amount, logs[0] - logs[1], effects)
+        return effects
+
+    def describe(self) -> str:
+        """The learned formula, as text for a reader."""
+        from drem_tf.feedback.description import describe
+
+        return describe(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "version": FORMAT_VERSION,
+            "kinds": self.kinds,
+            "weights": self.weights,
+            "mix": self.mix,
+            "most_shown": self.most_shown,
+            "vocabularies": self.features.vocabularies,
+            "edges": self.features.edges,
+            "coefficients": {name: values.tolist() for name, values in self.coefficients._asdict().items()},
+            "positions": {"top": self.positions.top, "effects": self.positions.effects.tolist()},
+            "amounts": self.amounts,
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], source: str = "The model") -> "Heads":
+        check_version(source, stored.get("version"), FORMAT_VERSION)
+        try:
+            arrays = {name: np.array(values, np.float32) for name, values in stored["coefficients"].items()}
+            features = FeatureStatistics(stored["vocabularies"], edges=stored["edges"])
+            arrays["table"] = arrays["table"].reshape(features.starts[-1], len(stored["kinds"]))
+            positions = Positions(stored["positions"]["top"], np.float32(stored["positions"]["effects"]))
+            plain = {name: stored[name] for name in ("kinds", "weights", "mix", "most_shown", "amounts")}
+            return cls(features=features, coefficients=Coefficients(**arrays), positions=positions, **plain)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{source} is damaged: its heads cannot be read ({error}).") from error
+
+    def _request_logits(self, requests: Requests) -> np.ndarray:
+        mean = functools.partial(row_means, requests)
+        return arithmetic.request_logits(np, self.coefficients, *self.item_logits(requests), mean)
+
+    def _places(self, requests: Requests) -> np.ndarray:
+        column = requests.config.data.position
+        return (
+            requests.numbers(column) - self.positions.top if column else np.full(len(requests.owners), np.nan)
+        )
+
+    def _means(self, logits: np.ndarray) -> np.ndarray:
+        means = arithmetic.sigmoid(np, logits)
+        for k, name in enumerate(self.kinds):
+            if name in self.amounts:
+                means[:, k] = np.interp(logits[:, k], *self.amounts[name])
+        return means
+
+
+def row_means(requests: Requests, values: np.ndarray) -> np.ndarray:
+    """[M, K] for each row, the mean of `values` over its request."""
+    return np.repeat(requests.means(values), requests.sizes, axis=0) if len(requests) else values

@@ -1,0 +1,7 @@
+"""Choosing the mix's weights on validation requests: limits on losses, and what can be traded for what."""
+
+from drem_tf.steering.limits import Solution, Steering
+from drem_tf.steering.tuning import tune
+from drem_tf.steering.validation import Validation
+
+__all__ = ["Solution", "Steering", "Validation", "tune"]
