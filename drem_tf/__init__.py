@@ -19,6 +19,7 @@ __all__ = [
     "ServedModel",
     "fit",
     "layers",
+    "load",
     "load_requests",
     "losses",
     "make_dataset",
@@ -37,6 +38,7 @@ _LAZY = {
     "Ranker": "drem_tf.models:Ranker",
     "ServedModel": "drem_tf.serving:ServedModel",
     "fit": "drem_tf.jobs.fit:fit",
+    "load": "drem_tf.jobs.score:load",
     "load_requests": "drem_tf.data.logs:load",
     "make_dataset": "drem_tf.dataset:make_dataset",
     "measure_noise": "drem_tf.noise:measure_noise",
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
     from drem_tf.dataset import make_dataset
     from drem_tf.errors import InputError
     from drem_tf.jobs.fit import fit
+    from drem_tf.jobs.score import load
     from drem_tf.models import Ranker
     from drem_tf.noise import NoiseModel, measure_noise
     from drem_tf.serving import ServedModel

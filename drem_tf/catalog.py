@@ -18,8 +18,8 @@ FEEDBACK_METHODS: Catalog = {
     "feedback_free": ("drem_tf.feedback.options:Options", {"mix": "request", "monotone": False}),
 }
 
-METHODS: Catalog = {
-    **FEEDBACK_METHODS,
+# Losses that train a network or a tuned formula by gradient descent.
+OBJECTIVES: Catalog = {
     "base": ("drem_tf.methods.base:Base", {}),
     "drem": ("drem_tf.methods.drem:Drem", {}),
     "drem_s": ("drem_tf.methods.drem:Drem", {"consistency_weight": 0.0}),
@@ -39,6 +39,8 @@ METHODS: Catalog = {
     "loss_weighted": ("drem_tf.methods.uncertainty_rivals:LossWeighted", {}),
     "urem": ("drem_tf.methods.urem:Urem", {}),
 }
+
+METHODS: Catalog = {**FEEDBACK_METHODS, **OBJECTIVES}
 
 BACKBONES: Catalog = {
     HEADS: ("drem_tf.models.heads:HeadsBackbone", {}),

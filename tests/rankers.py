@@ -1,12 +1,12 @@
 """Small rankers and requests for the tests of models, methods, training and serving."""
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from drem_tf.data.batching import raw_columns
 from drem_tf.data.requests import pad
 from drem_tf.data.simulator import simulate
+from drem_tf.feedback import fit_heads
 from drem_tf.models import FeatureStatistics, Ranker
 from drem_tf.noise import NoiseModel
 from drem_tf.training.batches import Batcher, batch_at
@@ -25,12 +25,10 @@ def logs(requests=40, items=(5, 8), **options):
     ).requests
 
 
-def configured(
-    requests, backbone="mlp", method="drem_plus", backbone_options=None, method_options=None, **training
-):
+def configured(requests, backbone="mlp", method=None, backbone_options=None, method_options=None, **training):
     model = {
         "backbone": backbone,
-        "method": method,
+        "method": method or ("feedback" if backbone == "heads" else "drem_plus"),
         "backbone_options": SMALL.get(backbone, {}) | (backbone_options or {}),
         "method_options": method_options or {},
     }
@@ -42,8 +40,8 @@ def configured(
 def ranker_for(requests, *names, scrambled=True, **options):
     """With `scrambled`, no weight is left at zero, so that every input matters."""
     config = configured(requests, *names, **options)
-    keras.utils.set_random_seed(0)
-    ranker = Ranker(config, FeatureStatistics.of([requests], config))
+    heads = fit_heads([requests], config, noise_for(requests)) if config.model.backbone == "heads" else None
+    ranker = Ranker(config, FeatureStatistics.of([requests], config), heads)
     random = np.random.default_rng(0)
     for weight in ranker.trainable_weights if scrambled else ():
         weight.assign(weight + random.normal(0, 0.2, weight.shape).astype(np.float32))

@@ -58,7 +58,9 @@ class FeatureStatistics:
             codes[f] = pc.index_in(requests.text(name), value_set=known).fill_null(-1).to_numpy() + 1
         for f, (name, edges) in enumerate(self.edges.items(), len(self.vocabularies)):
             values = requests.numbers(name)
-            codes[f] = np.where(np.isnan(values), 0, np.searchsorted(np.float32(edges), values, "right") + 1)
+            codes[f] = np.where(
+                np.isnan(values), 0, np.searchsorted(np.array(edges, np.float32), values, "right") + 1
+            )
         return codes.T + self.starts[:-1].astype(np.int32)
 
     def with_bins(self, most: int) -> "FeatureStatistics":

@@ -19,7 +19,7 @@ from drem_tf.noise import NoiseModel
 BINS = 32
 # Neighbouring bins also share an effect, this many at a time, which lets a trend show in little data.
 _BINS_A_GROUP = 6
-# The work grows with the cube of the tasks times the square of the segments, so many tasks get straight lines.
+# Work grows with the tasks cubed times the segments squared, so many tasks get straight lines.
 _SEGMENTS, _MOST_TASKS_WITH_SPLINES = 4, 12
 # Positions with an effect of their own, beside the trend in log(position), and positions in all.
 _OWN_POSITIONS, _MOST_POSITIONS = 32, 1000
@@ -31,8 +31,8 @@ _PROBIT_SLOPE = 1.702
 class Design:
     """The layout of the coefficients, fixed by a `sample` of the training requests.
 
-    Dense columns: the segments of each prediction; whether it is missing; its mean over the request; 1; the log
-    of the position; and what the production score knew beyond the predictions.
+    Dense columns: the segments of each prediction; whether it is missing; its mean over the request; 1; the
+    log of the position; and what the production score knew beyond the predictions.
     Table rows: the features' values and bins; groups of bins; the first positions; and last, the requests.
     Only the segments, the missing flags and the features' rows end up in scores. The rest is there so that
     these are the effects within a request, which are all that a ranking needs.
@@ -110,7 +110,7 @@ class Design:
         """A row for each of a sample of pairs of candidates, shown or not.
 
         Its target is the chance that the upstream's order of the pair is right: 1 less the flip probability.
-        The twin alone meets these targets, so the heads learn to undo noise from all candidates, with no label.
+        Only the twin meets these targets, so the heads learn to undo noise, with no need of labels.
         The gain is such that heads which are the upstream's own logits meet these targets.
         """
         order = np.argsort(

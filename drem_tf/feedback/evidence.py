@@ -1,4 +1,4 @@
-"""What one day's fit hands to the next: the slopes and the categories' effects, and how sure it was of each."""
+"""What one day's fit hands to the next: the slopes and the categories' effects, with their precision."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

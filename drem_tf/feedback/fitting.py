@@ -62,6 +62,7 @@ def fit(
     Args:
         earlier: From the last accepted model. Each task uses it unless that is clearly worse on `validation`.
     """
+    noise = noise.select(config.tasks)
     options, remaining = Options.of(config), parts(train)
     first = next(remaining, None)
     if first is None or not (first.sizes > 1).any():

@@ -138,7 +138,9 @@ class Heads:
             arrays = {name: np.array(values, np.float32) for name, values in stored["coefficients"].items()}
             features = FeatureStatistics(stored["vocabularies"], edges=stored["edges"])
             arrays["table"] = arrays["table"].reshape(features.starts[-1], len(stored["kinds"]))
-            positions = Positions(stored["positions"]["top"], np.float32(stored["positions"]["effects"]))
+            positions = Positions(
+                stored["positions"]["top"], np.array(stored["positions"]["effects"], np.float32)
+            )
             plain = {name: stored[name] for name in ("kinds", "weights", "mix", "most_shown", "amounts")}
             return cls(features=features, coefficients=Coefficients(**arrays), positions=positions, **plain)
         except (KeyError, TypeError, ValueError) as error:
@@ -158,7 +160,7 @@ class Heads:
         means = arithmetic.sigmoid(np, logits)
         for k, name in enumerate(self.kinds):
             if name in self.amounts:
-                means[:, k] = np.interp(logits[:, k], *self.amounts[name])
+                means[:, k] = np.interp(logits[:, k], self.amounts[name][0], self.amounts[name][1])
         return means
 
 

@@ -1,7 +1,7 @@
 """K penalised logistic regressions on the same rows, with signs imposed on some coefficients.
 
-The coefficients are a few dense ones, and a long table whose rows are looked up. Each Newton step is solved by
-conjugate gradients, preconditioned by the dense block's Hessian and the table's diagonal.
+The coefficients are a few dense ones, and a long table whose rows are looked up. Each Newton step is
+solved by conjugate gradients, preconditioned by the dense block's Hessian and the table's diagonal.
 """
 
 from collections.abc import Sequence
@@ -56,8 +56,9 @@ class Gaussian(NamedTuple):
 class Rows:
     """M rows whose loss is `weights * cross_entropy(targets, sigmoid(gain * logits))`.
 
-    The twin adds Gaussian noise to the first C dense columns. Its expected loss is, to second order, the row's
-    own plus half the loss's curvature times the variance that the noise gives the logit. So it needs no draws.
+    The twin adds Gaussian noise to the first C dense columns. Its expected loss is, to second order, the
+    row's own plus half the loss's curvature times the variance that the noise gives the logit. So it needs
+    no draws.
     """
 
     dense: np.ndarray  # [M, D]
@@ -91,7 +92,7 @@ class Step(NamedTuple):
 
 
 def step(parts: Sequence[Rows], prior: Gaussian, signs: np.ndarray, point: Point) -> Step:
-    """One Newton step from `point`. Where `signs` [D, K] is 1 or -1, a coefficient keeps that sign or is 0."""
+    """One Newton step from `point`. Where `signs` [D, K] is 1 or -1, a coefficient has that sign or is 0."""
     logits = [rows.logits(point) for rows in parts]
     gradient, curvatures = prior.times(point.plus(-1, prior.mean)), []
     twin, hessian, diagonal = np.zeros_like(point.dense), prior.dense_precision.copy(), prior.table_precision

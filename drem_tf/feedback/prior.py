@@ -50,7 +50,7 @@ class Prior:
         return Gaussian(Point(dense, np.zeros_like(table)), precision, table)
 
     def updated(self, prior: Gaussian, posterior: Gaussian) -> "Prior":
-        """MacKay's update: a block's variance is its sum of squares over the number that the data determine."""
+        """MacKay's update: a block's variance is its sum of squares over the number that data pin down."""
         design, (dense, table) = self.design, posterior.mean
         determined = np.add.reduceat(1 - prior.table_precision / posterior.table_precision, design.starts)
         squares = np.add.reduceat(np.square(table), design.starts)

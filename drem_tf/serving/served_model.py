@@ -21,8 +21,8 @@ HEADS, TUNING = "heads.json", "tuning.json"
 class ServedModel:
     """The latest model at `path` (see `versions.find`). Calling it on `Requests` gives a score per row.
 
-    The default model is scored in NumPy from the coefficients that ship with it, so that TensorFlow need not be
-    imported. `serving.check` holds those to the graph. Any other model is run as the server runs it.
+    The default model is scored in NumPy from the coefficients that ship with it, so that TensorFlow need not
+    be imported. `serving.check` holds those to the graph. Any other model is run as the server runs it.
 
     Args:
         path: The folder of a run or a fit, or a SavedModel's.
@@ -43,8 +43,8 @@ class ServedModel:
             )
         if weights is not None and not (self.steerable and self.heads):
             raise InputError(
-                f"The model in {self.folder} was trained by {self.config.model.method} for its weights, so they "
-                f"cannot be changed. Train again with other weights, or with the method {catalog.FEEDBACK}."
+                f"The model in {self.folder} was trained by {self.config.model.method} for its weights, so "
+                f"they cannot be changed. Train it again with others, or use the method {catalog.FEEDBACK}."
             )
         if weights is not None and self.heads:
             self.heads = self.heads.with_weights(weights)

@@ -65,12 +65,9 @@ class Steering:
             k: task.max_loss for k, task in enumerate(config.tasks.values()) if task.max_loss is not None
         }
         if blind := [repr(names[k]) for k in limits if not self._validation.measured[k]]:
-            problem = (
-                f"The max_loss of {', '.join(blind)} cannot be checked: no validation request has feedback"
-            )
-            return Solution(
-                dict(zip(names, goals.tolist(), strict=True)), {}, f"{problem} on it that differs."
-            )
+            cause = f"The max_loss of {', '.join(blind)} cannot be checked: no validation request has "
+            cause += "shown items whose feedback on that task differs."
+            return Solution(dict(zip(names, goals.tolist(), strict=True)), {}, cause)
         tasks, allowed = np.array(list(limits), int), np.array(list(limits.values()))
         found, losses, margins = self._search(goals, tasks, allowed) if limits else (goals, allowed, allowed)
 
@@ -164,7 +161,7 @@ def _explain(limits: dict[str, dict[str, float]]) -> str:
         return ", ".join(f"{name} {numbers[key]:g}" for name, numbers in limits.items())
 
     return (
-        f"No mix meets every max_loss ({listed('max_loss')}) on the validation requests, with room for chance. "
+        f"No mix meets every max_loss ({listed('max_loss')}) on validation data, with room for chance. "
         f"The nearest limits that can be met are: {listed('nearest')}. "
         f"Of those, chance takes {listed('margin')}, which more validation requests would shrink."
     )

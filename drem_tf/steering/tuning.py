@@ -33,7 +33,10 @@ def tune(validation: Validation, heads: Heads | None) -> dict[str, Any]:
 def trade_offs(validation: Validation, terms: np.ndarray, chosen: dict[str, float]) -> list[dict[str, Any]]:
     """For some pairs of tasks, the feedback GAUCs that the model's `terms` and each formula's can reach."""
     config, names = validation.config, list(validation.config.tasks)
-    marks = {"production": validation.production[1], "chosen": terms @ np.float32(list(chosen.values()))}
+    marks = {
+        "production": validation.production[1],
+        "chosen": terms @ np.array([*chosen.values()], np.float32),
+    }
     gaucs = {name: validation.gauc(scores) for name, scores in marks.items()}
 
     def point(gauc: np.ndarray, weights: dict[str, float]) -> dict[str, Any]:
@@ -63,7 +66,7 @@ def trade_offs(validation: Validation, terms: np.ndarray, chosen: dict[str, floa
 
 
 def _pairs(validation: Validation) -> list[np.ndarray]:
-    """Tasks with a limit come first, then the heaviest. The first of all is set against each of the others."""
+    """Tasks with a limit come first, then the heaviest. The very first is set against each other one."""
     tasks = list(validation.config.tasks.values())
     order = sorted(
         np.flatnonzero(validation.measured), key=lambda k: (tasks[k].max_loss is None, -abs(tasks[k].weight))

@@ -59,7 +59,7 @@ class Validation:
 
 
 class LinearGauc:
-    """Each task's feedback GAUC for any weighted sum of `terms` [M, C], at the cost of one pass over pairs."""
+    """Each task's feedback GAUC for any weighted sum of `terms` [M, C], in one pass over the pairs."""
 
     def __init__(
         self, validation: Validation, terms: np.ndarray, tasks: np.ndarray | slice = slice(None)

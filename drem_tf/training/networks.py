@@ -34,8 +34,8 @@ _LONGEST_AVERAGE = 500
 class NetworkTrainer:
     """Ready batches and compiled steps for one config. Each `fit` starts afresh, so more seeds come cheap.
 
-    The best epoch is the one with the highest feedback GAUC on `held_out`. Without feedback there, it is the one
-    with the least validation loss.
+    The best epoch is the one with the highest feedback GAUC on `held_out`. Without feedback there, it is the
+    one with the least validation loss.
     """
 
     def __init__(
@@ -144,8 +144,9 @@ def _merits(history: History) -> list[float]:
 
 
 def _finished(history: History, settings: Training) -> bool:
-    best = np.maximum.accumulate(_merits(history))
-    if len(best) >= settings.epochs:
-        return True
+    """Feedback is noisy, so training goes on while either it or the validation loss still improves."""
     wait = settings.patience
-    return len(best) > wait and best[-1] - best[-1 - wait] < _LEAST_GAIN * abs(best[-1])
+    best = np.maximum.accumulate([_merits(history), [-row["validation_loss"] for row in history]], axis=1)
+    if len(history) >= settings.epochs:
+        return True
+    return len(history) > wait and (best[:, -1] - best[:, -1 - wait] < _LEAST_GAIN * abs(best[:, -1])).all()

@@ -35,7 +35,8 @@ class Trainer:
         validation: Iterable[Requests],
         strategy: tf.distribute.Strategy | None = None,
     ) -> None:
-        self._config, self._statistics, self._noise, self._strategy = config, statistics, noise, strategy
+        self._config, self._statistics, self._strategy = config, statistics, strategy
+        self._noise = noise.select(config.tasks)
         self._train, self._validation = train, validation
         self._network: tuple[NetworkTrainer, steering.Validation] | None = None
 

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from scipy import special, stats
 
-from drem_tf.catalog import BACKBONES, METHODS
+from drem_tf.catalog import BACKBONES, OBJECTIVES
 from drem_tf.errors import InputError
 from drem_tf.evaluation import formulas
 from drem_tf.models import FeatureStatistics, Ranker
@@ -29,7 +29,7 @@ def test_scores_ignore_padding_and_item_order(backbone):
 
 @pytest.mark.parametrize(
     ("backbone", "method"),
-    [("mlp", method) for method in METHODS]
+    [("mlp", method) for method in OBJECTIVES]
     + [(backbone, method) for backbone in ("emer", "easq") for method in ("drem", "uame_drem", "gauss_aug")]
     + [("sum_tuned", "drem_plus"), ("product_tuned", "psl")],
 )

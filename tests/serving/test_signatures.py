@@ -15,7 +15,7 @@ from drem_tf.serving.samples import as_examples, sample_request
 from drem_tf.serving.signatures import NO_SCORE
 from tests.rankers import dense, noise_for, ranker_for, scores_of
 
-MODELS = [(backbone, "drem_plus") for backbone in BACKBONES] + [("mlp", "rank_dist")]
+MODELS = [(backbone, None) for backbone in BACKBONES] + [("heads", "feedback_free"), ("mlp", "rank_dist")]
 TWO = [("mlp", "drem_plus"), ("emer", "drem_plus")]
 
 

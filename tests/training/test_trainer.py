@@ -35,9 +35,9 @@ def test_a_seed_makes_training_repeatable_whatever_came_before(trained):
     np.testing.assert_array_equal(weights(trainer.fit(0)[0]), weights(trained[0]))
 
 
-def test_validation_stops_training_and_picks_the_weights():
+def test_validation_stops_training_and_its_feedback_picks_the_weights():
     ranker, history = train(epochs=200, learning_rate=0.03, patience=2)
-    best = int(np.argmin([row["validation_loss"] for row in history])) + 1
+    best = int(np.argmax([row["validation_gauc"] for row in history])) + 1
     assert best < len(history) < 200
     np.testing.assert_array_equal(weights(train(epochs=best, learning_rate=0.03)[0]), weights(ranker))
 

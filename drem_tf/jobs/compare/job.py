@@ -17,7 +17,7 @@ from drem_tf.data.hashing import hash_text
 from drem_tf.data.logs import Logs, Source
 from drem_tf.errors import InputError
 from drem_tf.evaluation.measuring import STRENGTHS
-from drem_tf.io import writer
+from drem_tf.io import files
 from drem_tf.jobs import folders
 from drem_tf.jobs.compare import line_up, runs, tables
 from drem_tf.jobs.compare.contenders import Contender, Trained
@@ -92,8 +92,7 @@ def compare(
         ("comparison.json", json.dumps(results, indent=1)),
         ("report.html", report.render_comparison(results)),
     ):
-        with writer.replacing(os.path.join(out, name)) as file:
-            file.write(text.encode())
+        files.write(os.path.join(out, name), text)
     return results
 
 
