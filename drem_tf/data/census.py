@@ -34,7 +34,10 @@ class Census:
         if not len(requests):
             return cls()
         config, table, starts = requests.config, requests.table, requests.offsets[:-1]
-        ordered = np.fmax.reduceat(requests.logits, starts) > np.fmin.reduceat(requests.logits, starts)
+        values = map(requests.numbers, config.tasks)
+        ordered = np.stack(
+            [np.fmax.reduceat(v, starts) > np.fmin.reduceat(v, starts) for v in values], axis=1
+        )
         probabilities = {n: requests.numbers(n) for n, t in config.tasks.items() if t.kind == "probability"}
         counts = [task.weight != 0 or task.max_loss is not None for task in config.tasks.values()]
         named = filter(columns.roles(config).__contains__, table.column_names)

@@ -115,7 +115,7 @@ def settled(source: Sequence[Piece] | pa.Table, config: Config) -> Config:
     time_format = data.time_format
     if data.time and not time_format:
         columns = (table.column(0) for table in parts([data.time]) if table.num_columns)
-        flat = (column.combine_chunks() for column in columns if not pa.types.is_nested(column.type))
+        flat = (cells.whole(column) for column in columns if not pa.types.is_nested(column.type))
         time_format = times.settle(flat, decimal, data.time)
     settings = data.model_copy(update={"decimal": decimal, "time_format": time_format})
     return config.model_copy(update={"data": settings})
@@ -151,7 +151,7 @@ def conform(
     places = {name: _find(name, table.column_names, source) for name in needed(config)}
 
     def converted(name: str, type: pa.DataType, uses: set[str]) -> pa.Array:
-        values = table.column(places[name]).combine_chunks()
+        values = cells.whole(table.column(places[name]))
         try:
             if type == pa.string():
                 return _text(values, uses, config, respell)

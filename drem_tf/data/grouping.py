@@ -11,6 +11,7 @@ from drem_tf.config import MAX_ITEMS, Config
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
+from drem_tf.io import cells
 from drem_tf.io.pieces import Piece
 
 SHARD_ROWS = 450_000
@@ -29,11 +30,10 @@ def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[in
 
     Each shard is a range of keys, so that the grouped shards, end to end, are in one order however many.
     """
-    ids = table[config.data.request_id].combine_chunks()
     if shards == 1:
         yield 0, table
         return
-    keys = hash_text(ids)
+    keys = hash_text(cells.whole(table[config.data.request_id]))
     owners = ((keys >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)).astype(np.min_scalar_type(shards))
     order = np.argsort(owners, kind="stable")
     counts = np.bincount(owners, minlength=shards)
@@ -49,7 +49,7 @@ def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[in
 def group(table: pa.Table, config: Config) -> Requests:
     """Whole requests, in an order that depends on their content alone, as does that of their rows."""
     table = table.combine_chunks()
-    encoded = table[config.data.request_id].combine_chunks().dictionary_encode()
+    encoded = cells.whole(table[config.data.request_id]).dictionary_encode()
     codes = encoded.indices.to_numpy()
     sizes = np.bincount(codes, minlength=len(encoded.dictionary))
     if sizes.max(initial=0) > MAX_ITEMS:
@@ -61,8 +61,8 @@ def group(table: pa.Table, config: Config) -> Requests:
     content = np.zeros(len(table), np.uint64)
     for name in config.tasks:
         if table.schema.field(name).type == pa.float32():
-            values = np.nan_to_num(table[name].to_numpy(), nan=-1.0)
-            content = content * np.uint64(0x100000001B3) + values.view(np.uint32)
+            content *= np.uint64(0x100000001B3)
+            content += np.nan_to_num(table[name].to_numpy(), nan=-1.0).view(np.uint32)
     keys = places[codes] << np.uint64(32) | mix(content, 0) >> np.uint64(32)
     order = _settle_ties(np.argsort(keys), keys, table)
     requests = Requests(table.take(order), np.concatenate([[0], np.cumsum(sizes[by_key])]), config)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from drem_tf.config import Config
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.scales import from_logits, to_logits
-from drem_tf.io.cells import to_numbers
+from drem_tf.io.cells import to_numbers, whole
 
 
 def as_text(column: str) -> str:
@@ -62,16 +62,16 @@ class Requests:
         """[M] a column as float32."""
         values = self.table[column]
         if values.type == pa.string():
-            return to_numbers(values.combine_chunks()).astype(np.float32)
+            return to_numbers(whole(values)).astype(np.float32)
         return values.cast(pa.float32(), safe=False).to_numpy()
 
     def text(self, column: str) -> pa.Array:
         """[M] a column as strings."""
-        return self._stored(column, as_text).cast(pa.string()).combine_chunks()
+        return whole(self._stored(column, as_text).cast(pa.string()))
 
     def first(self, column: str) -> pa.Array:
         """[R] a column as strings, from each request's first row."""
-        return self._stored(column, as_text).take(self.offsets[:-1]).cast(pa.string()).combine_chunks()
+        return whole(self._stored(column, as_text).take(self.offsets[:-1]).cast(pa.string()))
 
     def times(self, column: str) -> np.ndarray:
         """[M] the time column as float64, which keeps the seconds that float32 would round."""

@@ -54,25 +54,31 @@ def refuse(bad: np.ndarray, problem: str) -> None:
         raise BadCell(int(bad.argmax()), problem)
 
 
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    """A column as one array. Older Arrow releases would copy it even if it is one already."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def to_text(values: pa.Array) -> pa.Array:
     """Strings, with "" for a missing value. A whole number reads the same from an integer or a float."""
     values = decoded(values)
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)
-        exact = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        limit = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
         refuse(
-            np.abs(numbers) > exact, "a float too large to hold an id exactly. Store it as integer or text."
+            np.abs(numbers) > limit, "a float too large to hold an id exactly. Store it as integer or text."
         )
-        whole = numbers == np.round(numbers)
-        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
-        others = pa.array(numbers, mask=whole | np.isnan(numbers)).cast(pa.string())
-        values = pc.if_else(whole, integers, others)
+        exact = numbers == np.round(numbers)
+        integers = pa.array(np.where(exact, numbers, 0).astype(np.int64)).cast(pa.string())
+        others = pa.array(numbers, mask=exact | np.isnan(numbers)).cast(pa.string())
+        values = pc.if_else(exact, integers, others)
     elif pa.types.is_decimal(values.type):
         decimals = values.to_pylist()
         values = pa.array([d if d is None else str(int(d) if d == int(d) else float(d)) for d in decimals])
     elif is_binary(values):
         values = binary_as_text(values)
-    return values.cast(pa.string()).fill_null("")
+    values = values.cast(pa.string())
+    return values.fill_null("") if values.null_count else values
 
 
 def binary_as_text(values: pa.Array) -> pa.Array:

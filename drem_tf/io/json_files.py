@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import tempfile
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -16,7 +17,7 @@ from drem_tf.io.limits import Unreadable
 from drem_tf.io.pieces import Piece, Wanted, plain
 from drem_tf.io.text import Lines
 
-_BLOCK = 4 << 20
+_BLOCK = 1 << 20
 _READ = "FROM read_json(getvariable('path'), records = true, hive_partitioning = false, {})"
 # Every line is sampled, as a key may first appear in the last one.
 _INFER = _READ.format("sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0")
@@ -115,22 +116,34 @@ def _as_utf8(file: BinaryIO, piece: Piece, encoding: str | None) -> Iterator[str
     """The path of a local file with the checked text. That is the piece's own, if DuckDB can read it."""
     as_it_is = not (piece.codec or encoding or files.is_url(piece.path) or file.read(1) == b"\xef")
     file.seek(0)
-    if as_it_is:
-        if "types" not in piece.known:
-            for _ in _checked(Lines(file, None, None)):
-                pass
-        yield os.path.abspath(piece.path)
+    if not as_it_is:
+        with (
+            failures.needing_space(f"unpack {piece.path}"),
+            tempfile.NamedTemporaryFile(prefix="drem-") as copy,
+        ):
+            copy.writelines(_shallow(Lines(file, piece.codec, encoding).blocks()))
+            copy.flush()
+            yield copy.name
         return
-    with failures.needing_space(f"unpack {piece.path}"), tempfile.NamedTemporaryFile(prefix="drem-") as copy:
-        copy.writelines(_checked(Lines(file, piece.codec, encoding)))
-        copy.flush()
-        yield copy.name
+    if "types" not in piece.known:
+        deque(_shallow(iter(lambda: file.read(_BLOCK) + file.readline(limits.MAX_LINE), b"")), 0)
+    try:
+        yield os.path.abspath(piece.path)
+    except Exception:
+        file.seek(0)
+        deque(Lines(file, None, None).blocks(), 0)  # It refuses the file, if the encoding is to blame.
+        raise
 
 
-def _checked(lines: Lines) -> Iterator[bytes]:
-    """The file's blocks. DuckDB crashes on values that are nested very deep, so the brackets are counted."""
+def _shallow(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The same blocks. DuckDB crashes on values that are nested very deep, so the brackets are counted."""
     depth, in_string = 0, False
-    while block := lines.read(_BLOCK, any_length=True):
+    for block in blocks:
+        opening = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("{"))
+        before = np.frombuffer(block, np.uint8)[opening[1:, None] - [2, 1]]
+        if not depth and b"[" not in block and block.endswith(b"}\n") and (before == list(b"}\n")).all():
+            yield block  # Each object ends before the next starts, as in most logs.
+            continue
         unescaped = block.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in block else block
         marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
         if len(marks):

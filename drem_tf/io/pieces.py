@@ -1,5 +1,6 @@
 """What a format's reader is given: the part of a file to read, and what is wanted from it."""
 
+import functools
 import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,6 +67,7 @@ class Wanted:
         return [at for at, own in enumerate(names) if self.columns is None or own & self.columns] or [0]
 
 
+@functools.lru_cache(1 << 12)
 def plain(name: str) -> str:
     """A column's name without its letter case and stray spaces."""
     return "_".join(unicodedata.normalize("NFC", name).split()).casefold()

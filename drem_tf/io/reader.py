@@ -66,7 +66,7 @@ _NOT_READ = {
 _DAMAGE = (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zlib.error, zipfile.BadZipFile, ParseError)
 
 
-def pieces(path: files.Path, _: object = None) -> list[Piece]:
+def pieces(path: files.Path) -> list[Piece]:
     """Plans the reading of a table, from no more than the first bytes and the footer of each file.
 
     Args:
@@ -136,12 +136,10 @@ def inexact_keys(piece: Piece, encoding: str | None = None) -> set[str]:
 def is_utf8(piece: Piece) -> bool:
     """Whether the whole of a text file can be read as UTF-8."""
     with _refusing(piece.path), files.open(piece.path, piece.size) as file:
-        lines = text.Lines(file, piece.codec, None)
-        with contextlib.suppress(text.WrongEncoding):
-            while lines.read(1 << 22, any_length=True):
-                pass
-            return True
-    return False
+        try:
+            return all(text.Lines(file, piece.codec, None).blocks())
+        except text.WrongEncoding:
+            return False
 
 
 def format_of(path: str) -> str | None:
@@ -189,7 +187,7 @@ def _cut(found: files.File, pattern: str) -> list[Piece]:
 
 def _text_format(found: files.File, codec: str | None) -> str:
     with files.open(found.path, found.size) as file, contextlib.suppress(text.WrongEncoding):
-        if text.Lines(file, codec, None).read(100, any_length=True).lstrip(b"[ \r\n\t").startswith(b"{"):
+        if next(text.Lines(file, codec, None).blocks(), b"").lstrip(b"[ \r\n\t").startswith(b"{"):
             return "json"
     return "csv"
 

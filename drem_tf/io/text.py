@@ -2,6 +2,7 @@
 
 import io
 import lzma
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -54,11 +55,17 @@ class Lines:
         """The number of the line that `read` starts with, from 1."""
         return self._count + 1
 
-    def read(self, size: int = 0, any_length: bool = False) -> bytes:
-        """About `size` characters, up to the end of a line. It is empty at the end of the file.
+    def blocks(self) -> Iterator[bytes]:
+        """All that is left, in blocks. A line that is past the limit comes in parts."""
+        return iter(lambda: self._read(_FETCH), b"")
 
-        A line past the limit is refused, unless `any_length` lets it come in parts.
-        """
+    def read(self, size: int = 0) -> bytes:
+        """About `size` characters, up to the end of a line. It is empty at the end of the file."""
+        if len(block := self._read(size)) >= size + limits.MAX_LINE - 1:
+            raise Unreadable(f"has a line of more than {limits.MAX_LINE >> 20} MB, which is the limit.")
+        return block
+
+    def _read(self, size: int) -> bytes:
         try:
             text = self._text.read(size)
             rest = self._text.readline(limits.MAX_LINE)
@@ -68,8 +75,6 @@ class Lines:
             raise WrongEncoding(self._encoding, self.next_line + text.count("\n", 0, error.start)) from None
         except UnicodeError:
             raise WrongEncoding(self._encoding, self.next_line) from None
-        if len(rest) == limits.MAX_LINE and not any_length:
-            raise Unreadable(f"has a line of more than {limits.MAX_LINE >> 20} MB, which is the limit.")
         if b"\0" in block[:100] and not self._unpacked:
             raise WrongEncoding(self._encoding, 1)
         self._unpacked += len(block)

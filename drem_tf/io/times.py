@@ -70,8 +70,8 @@ def settle(parts: Iterable[pa.Array], decimal: str | None, column: str) -> str |
         if pa.types.is_temporal(values.type):
             return None
         if (numbers := _numbers(values, decimal)) is not None:
-            dates = np.union1d(dates, pc.unique(pa.array(numbers[~np.isnan(numbers)])))
-            if not _as_dates(dates):
+            numbers = numbers[~np.isnan(numbers)]
+            if not _as_dates(numbers[:100]) or not _as_dates(dates := np.union1d(dates, numbers)):
                 return None
             continue
         readings = _readings(_distinct(values)[0], orders)

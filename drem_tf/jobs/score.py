@@ -188,26 +188,6 @@ def score(
         writer.write(logs.ahead(passthrough.extended(pieces, config, added, out)), file, out)
 
 
-def score_table(model: files.Path, table: Any, explain: bool = False) -> Any:
-    return load(model).score(table, explain)
-
-
-def scoring_config(config: Config, decimal: str | None = None) -> Config:
-    return Config.parse(
-        {
-            "data": {"request": config.data.request, "decimal": decimal},
-            "tasks": {name: {"kind": task.kind} for name, task in config.tasks.items()},
-            "features": config.features.model_dump(),
-        }
-    )
-
-
-def scored(model: Any, requests: Requests, explain: bool = False) -> pa.Table:
-    loaded = Model.__new__(Model)
-    loaded._served, loaded.config, loaded._vocabularies = model, model.config, {}
-    return loaded.scored(requests, explain)
-
-
 def numbered(tables: Iterable[pa.Table], first: int = 0) -> Iterator[pa.Table]:
     """The tables with a column `ROW` that counts their rows from `first`."""
     for table in tables:

@@ -83,6 +83,63 @@ def test_an_ambiguous_date_needs_its_format():
         conformed(["2024-01-01"], data={"time": "x", "time_format": "%Q"})
 
 
+def days_in_order(tmp_path, days, suffix="csv", **data):
+    """The places of the days, each in a file of its own, in the order in which they are read as times."""
+    for place, day in enumerate(days):
+        rows = pd.DataFrame({"r": [place], "p": 0.5, "t": day})
+        getattr(rows, f"to_{suffix}")(tmp_path / f"{place}.{suffix}", index=False)
+    config = {
+        "data": {"request": "r", "time": "t", **data},
+        "tasks": {"p": {}},
+        "evaluation": {"slices": ["t"]},
+    }
+    requests = load(tmp_path, config)
+    return [int(id) for id in requests.text("r").take(np.argsort(requests.times("t"))).to_pylist()]
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        ["02/03/2024", "01/04/2024", "13/04/2024"],
+        ["03/02/2024", "04/01/2024", "04/13/2024"],
+        ["3/30/24", "3/31/24", "4/1/24"],
+        ["2024-03-30", "31.03.2024", "2024.04.01"],
+        [20240330, 20240331, 20240401],
+        [1, 2.5, 30],
+    ],
+)
+def test_one_order_of_day_and_month_holds_for_all_files(tmp_path, days):
+    assert days_in_order(tmp_path, days) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("days", "time_format"),
+    [
+        (["24/03/30", "24/03/31", "24/04/01"], "YMD"),
+        (["30-03-24", "31-03-24", "01-04-24"], "DMY"),
+        ([30032024, 31032024, 1042024], "%d%m%Y"),
+        ([12302024, 12312024, 1012025], "%m%d%Y"),
+        ([300324, 310324, 10424], "%d%m%y"),
+        ([31.03, 1.04, 1.10], "%d.%m"),
+        ([104, 3003, 3103], "number"),
+    ],
+)
+def test_times_that_could_sort_in_two_ways_need_their_format(tmp_path, days, time_format, suffix):
+    if suffix == "csv" and time_format == "%d.%m":
+        days = [f"{day:05.2f}" for day in days]
+    with pytest.raises(InputError, match=r"ambiguous.*data.time_format"):
+        days_in_order(tmp_path, days, suffix)
+    assert days_in_order(tmp_path, days, suffix, time_format=time_format) == [0, 1, 2]
+
+
+def test_one_decimal_mark_holds_for_all_files(tmp_path):
+    (tmp_path / "a.csv").write_text("r;p;x\na;1;1.250\n")
+    (tmp_path / "b.csv").write_text("r;p;x\na;0,5;2\n")
+    config = {"data": {"request": "r"}, "tasks": {"p": {}}, "features": {"numeric": ["x"]}}
+    assert sorted(load(tmp_path, config).numbers("x")) == [2, 1250]
+
+
 def test_an_ambiguous_number_needs_its_decimal_mark():
     numeric = {"numeric": ["x"]}
     with pytest.raises(InputError, match=r"data.decimal"):
@@ -124,6 +181,7 @@ def test_one_column_may_serve_as_text_and_number(tmp_path):
         order = np.argsort(requests.numbers("p"))
         assert requests.text("x").take(order).to_pylist() == ["2", "2.5", ""]
         np.testing.assert_array_equal(requests.numbers("x")[order], [2, 2.5, np.nan])
+        assert requests.table["x"].type == pa.float32()  # As a served model's `examples` signature wants it.
 
 
 def test_a_missing_prediction_is_neither_zero_nor_a_dropped_row(tmp_path):

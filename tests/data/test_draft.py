@@ -87,6 +87,115 @@ def test_kinds_and_variances_are_read_from_names(tmp_path, frame):
     }
 
 
+def settings(config):
+    return {name: (task.kind, task.label, task.weight) for name, task in config.tasks.items()}
+
+
+def test_a_retrieval_run_has_a_raw_score(tmp_path, frame):
+    run = pd.DataFrame(
+        {"qid": frame.QueryID, "q0": "Q0", "doc_id": frame.index % 900, "rank": frame.index % 8}
+    )
+    run = run.assign(score=5 + 20 * frame["a 1"], run="bm25")
+    assert settings(drafted(run, tmp_path, sep=" ")) == {"score": ("logit", None, 1)}
+    assert settings(drafted(run.assign(rel=2 * frame.m), tmp_path)) == {"score": ("logit", "rel", 1)}
+    beside = run.assign(pltr=frame['b"é'], like=frame.n, click=frame.m)
+    assert settings(drafted(beside, tmp_path)) == {
+        "score": ("logit", "click", 1),
+        "pltr": ("probability", "like", 1),
+    }
+    assert drafted(beside.assign(score=30 * beside.pltr**2), tmp_path).data.baseline == "score"
+
+
+def test_a_search_log_with_names_of_its_own(tmp_path, frame):
+    rng, a = np.random.default_rng(2), frame["a 1"]
+    hotel = rng.integers(200, size=4000)
+    log = {
+        "srch": frame.QueryID,
+        "prop_id": hotel,
+        "two_tower": 3 * a + rng.normal(size=4000) / 3,
+        "lexical_score": 12 * a + rng.random(4000),
+        "review_score": hotel % 40 / 10 + 1,
+        "price_usd": rng.gamma(3, 40, 4000),
+        "click_bool": frame.m,
+        "seconds_on_page": np.where(frame.m, rng.gamma(2, 20, 4000), 0),
+    }
+    found = drafted(pd.DataFrame(log), tmp_path)
+    assert settings(found) == dict.fromkeys(["two_tower", "lexical_score"], ("logit", "click_bool", 1))
+    assert (found.data.request, found.inputs[2:]) == ("srch", ["prop_id", "price_usd"])
+
+
+def test_a_shop_log_keeps_what_follows_a_click_out_of_the_features(tmp_path, frame):
+    rng = np.random.default_rng(3)
+    some = frame.m & (rng.random(4000) < 0.03)
+    log = frame[["QueryID"]].assign(
+        pctr=frame["a 1"], clicked=frame.m, p_refund=frame['b"é'], refunded=frame.n
+    )
+    log["payment_type"] = log["tender"] = np.where(some, rng.choice(["card", "cash"], 4000), None)
+    log["basket_price"] = np.where(some, rng.integers(1, 99, 4000), 0)
+    log["aisle"] = rng.choice(["a", "b", None], 4000)
+    found = drafted(log, tmp_path)
+    assert settings(found) == {
+        "pctr": ("probability", "clicked", 1),
+        "p_refund": ("probability", "refunded", -1),
+    }
+    assert found.inputs[2:] == ["aisle"]
+
+
+@pytest.mark.parametrize(("task", "label"), [("phate", "is_hate"), ("phtr", "x"), ("skip_prob", "skipped")])
+def test_a_task_to_avoid_has_a_weight_below_zero(tmp_path, frame, task, label):
+    log = frame.rename(columns={"a 1": "pvtr", "m": "finished", 'b"é': task, "n": label})
+    found = drafted(log, tmp_path)
+    assert settings(found) == {"pvtr": ("probability", "finished", 1), task: ("probability", label, -1)}
+    assert "A task to avoid" in draft(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("user_is_logged", [True, False])
+@pytest.mark.parametrize("people", [8, 150])
+def test_nothing_that_identifies_a_person_is_drafted_whatever_its_name(
+    tmp_path, frame, user_is_logged, people
+):
+    person = frame.QueryID % people
+    spellings = {
+        "contact": "person{}@example.com",
+        "source": "10.0.0.{}",
+        "k": "9f3a77c01be4{:04x}",
+        "line": "+1 555 010 {:04d}",
+        "session_token": "t{}",
+        "device_id": "{}",
+    }
+    if user_is_logged or people > 12:
+        spellings["who"] = "Name {}"
+    log = frame.assign(**{name: person.map(text.format) for name, text in spellings.items()})
+    log["country"] = np.where(frame.QueryID // people % 2, "fr", "jp")
+    log["seller"] = [f"shop{row % 9}@example.com" for row in log.index]
+    found = drafted(log.assign(user_id=person) if user_is_logged else log, tmp_path)
+    assert (found.inputs[2:], found.evaluation.slices) == (["country"], ("country",))
+
+
+def test_ids_that_start_again_are_drafted_with_the_day(tmp_path, frame):
+    log = frame.assign(QueryID=frame.QueryID % 50, user_id=frame.QueryID, date=20240301 + frame.QueryID // 50)
+    assert drafted(log, tmp_path).data.request == ("date", "QueryID")
+
+
+@pytest.mark.parametrize("layout", ["lists", "structs"])
+def test_a_row_per_request_is_drafted_like_a_row_per_candidate(tmp_path, frame, layout):
+    frame = frame.rename(columns={"a 1": "pctr"}).assign(video_id=frame.index % 70)
+    groups = frame.groupby("QueryID")
+    if layout == "lists":
+        nested = groups.agg(list)
+    else:
+        nested = groups.apply(lambda rows: rows.iloc[:, -5:].to_dict("records")).to_frame("items")
+    nested.assign(embedding=[[0.5, 0.25]] * 500).to_parquet(tmp_path / "a.parquet")
+    found = Config.parse(tomli.loads(draft(tmp_path / "a.parquet")))
+    assert found == drafted(frame, tmp_path)
+    assert load(tmp_path / "a.parquet", found).table.equals(load(tmp_path / "a.csv", found).table)
+
+
+def test_the_encoding_is_kept_in_the_draft(tmp_path, frame):
+    frame.to_csv(tmp_path / "a.csv", encoding="utf-16", index=False)
+    assert tomli.loads(draft(tmp_path / "a.csv", "utf-16"))["data"]["encoding"] == "utf-16"
+
+
 def test_a_table_without_predictions_is_refused(tmp_path, frame):
     with pytest.raises(InputError, match=r"holds predictions.*QueryID, m"):
         drafted(frame[["QueryID", "m"]], tmp_path)

@@ -163,6 +163,30 @@ def test_a_table_that_cannot_be_split_is_refused(frame, data, message):
         split_ids(frame, **data)
 
 
+def test_ids_that_start_again_are_refused_until_the_request_names_the_day_too():
+    frame = pd.concat([table(30).assign(day=day, user=lambda f: f.r + 100 * f.day) for day in range(10)])
+    frame.loc[frame.item % 7 == 0, "user"] = None
+    with pytest.raises(InputError, match=r"Request '\d+' in column 'r' has several users.*data.request"):
+        load(frame, CONFIG.replace(data={"user": "user"}))
+    config = CONFIG.replace(data={"request": ["day", "r"], "user": "user", "time": "day"})
+    with Logs(frame, config) as logs:
+        assert logs.census.requests == 300
+        assert {day for chunk in logs.split("test") for day in chunk.times("day")} == {9}
+
+
+def test_the_parts_of_an_id_never_run_together():
+    frame = pd.DataFrame({"a": ["1 + 2", "1", "1 +"], "b": ["3", "2 + 3", "2 + 3"], "p": 0.5})
+    assert len(load(frame, {"data": {"request": ["a", "b"]}, "tasks": {"p": {}}})) == 3
+
+
+@pytest.mark.parametrize(
+    ("task", "pairs"), [({"weight": -1}, 9), ({"weight": 0, "max_loss": 0.01}, 9), ({"weight": 0}, 0)]
+)
+def test_a_task_to_avoid_or_with_only_a_limit_has_pairs(task, pairs):
+    config = CONFIG.replace(tasks={"p": {"label": "y", **task}, "flat": {}})
+    assert Census.of(load(table(9).assign(flat=0.5), config)).requests_with_a_pair == pairs
+
+
 def test_the_census_counts_what_is_odd():
     frame = pd.DataFrame(
         {

@@ -1,20 +1,23 @@
 import datetime
+import decimal
 import gzip
 import json
+import lzma
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from drem_tf import serving
 from drem_tf.cli.main import main
 from drem_tf.config import Config
 from drem_tf.data import grouping
 from drem_tf.errors import InputError
-from drem_tf.io import reader
-from drem_tf.jobs.score import score
+from drem_tf.io import reader, writer
+from drem_tf.jobs.score import load, score
 
 CONFIG = Config.parse(
     {
@@ -125,6 +128,124 @@ def test_json_values_come_back_as_written(tmp_path):
     (tmp_path / "in.jsonl").write_text(json.dumps(row))
     score("model", tmp_path / "in.jsonl", tmp_path / "out.jsonl")
     assert json.loads((tmp_path / "out.jsonl").read_text()) == row | {"score": 0, "rank": 1}
+
+
+def test_json_that_no_type_would_hold_comes_back_as_written(tmp_path):
+    rows = [
+        {"code": "01-02-03", "big": 10**30 + 1, "any": 1, "meta": {"at": "2024-02-01T10:00:00+02:00"}},
+        {"code": "04-05-06", "big": 0.5, "any": "é\n", "meta": {"ids": [2**64 - 1, -1]}},
+    ]
+    rows = [{"request": "a", "pctr": 0.1, "pltr": 0.25 * at, **row} for at, row in enumerate(rows)]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for name in "out.jsonl", "out.parquet", "out.csv":
+        score("model", tmp_path / "in.jsonl", tmp_path / name)
+    found = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert [{key: row[key] for key in rows[0]} for row in found] == rows
+    typed = pq.read_table(tmp_path / "out.parquet").to_pylist()[0]
+    assert (typed["code"], typed["big"], typed["meta"]["at"]) == (
+        "01-02-03",
+        str(10**30 + 1),
+        rows[0]["meta"]["at"],
+    )
+    assert [json.loads(cell) for cell in pd.read_csv(tmp_path / "out.csv").meta] == [
+        row["meta"] for row in rows
+    ]
+
+
+@pytest.mark.parametrize("index", ["request", "rank", pd.RangeIndex(7, 307, name="row")])
+def test_a_frames_index_and_types_come_back_from_parquet(tmp_path, frame, index):
+    frame = frame.assign(rank=3, big=pd.array([2**62 + 1, None] * 150, "Int64")).set_index(index)
+    frame.to_parquet(tmp_path / "in.parquet")
+    score("model", tmp_path / "in.parquet", tmp_path / "out.parquet")
+    found = pd.read_parquet(tmp_path / "out.parquet")
+    assert found.index.tolist() == frame.index.tolist()
+    assert found.big.equals(frame.big)
+    assert found["rank"].min() == 1
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl.xz"])
+def test_any_type_can_be_written_as_text(tmp_path, name):
+    values = {
+        "at": (
+            pa.array([1_700_000_000_000_000_001], pa.timestamp("ns", "+09:00")),
+            "2023-11-14 22:13:20.000000001+00:00",
+        ),
+        "day": ([datetime.date(2024, 2, 1)], "2024-02-01"),
+        "clock": ([datetime.time(1, 2)], "01:02:00.000000"),
+        "wait": ([datetime.timedelta(seconds=61)], "0:01:01"),
+        "key": ([bytes(15) + b"\xff"], "00000000-0000-0000-0000-0000000000ff"),
+        "kind": (pa.array(['a"\t']).dictionary_encode(), 'a"\t'),
+        "price": ([decimal.Decimal("1.50")], 1.5),
+        "nothing": (pa.nulls(1), None),
+    }
+    table = pa.table({"request": [1], "pctr": [1.0], "pltr": [0.5]} | {n: v for n, (v, _) in values.items()})
+    feather.write_feather(table, tmp_path / "in.feather")
+    score("model", tmp_path / "in.feather", out := tmp_path / name)
+    if "csv" in name:
+        found = pd.read_csv(out).replace({np.nan: None}).iloc[0]
+    else:
+        found = json.loads(lzma.decompress(out.read_bytes()))
+    assert {key: found[key] for key in values} == {key: text for key, (_, text) in values.items()}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_a_row_per_request_comes_back_as_a_row_per_candidate(tmp_path, frame, suffix):
+    frame = frame.assign(item=frame.index).sort_values("request", kind="stable", ignore_index=True)
+    lists = frame.groupby("request").agg(list).reset_index().assign(history=[[1, 2]] * 40)
+    path = tmp_path / f"in.{suffix}"
+    lists.to_parquet(path) if suffix == "parquet" else lists.to_json(
+        path, "records", lines=True, double_precision=15
+    )
+    score("model", path, tmp_path / "out.jsonl")
+    found = pd.read_json(tmp_path / "out.jsonl", lines=True)
+    assert_scored(found, frame)
+    assert found.history.tolist() == [[1, 2]] * 300
+    in_memory = load("model").score(lists)
+    assert (in_memory.index.tolist(), in_memory["rank"].tolist()) == (
+        frame.request.tolist(),
+        found["rank"].tolist(),
+    )
+
+
+def test_a_frame_is_scored_in_its_own_order_and_with_its_own_index(frame):
+    frame.index = frame.index[::-1] * 2
+    model = load("model")
+    assert_scored(frame.join(model.score(frame)), frame)
+    assert model.score(frame.set_index("request")).index.tolist() == frame.request.tolist()
+    assert model.score(pa.Table.from_pandas(frame), explain=True).column_names[-1] == "remainder"
+    assert repr(model) == "<drem_tf model of pctr, pltr at model>"
+
+
+def test_requests_that_have_merged_are_not_scored(frame):
+    with pytest.raises(InputError, match="several users"):
+        load("model").score(frame.assign(user=frame.index))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_training_logs_encoding_is_used_only_where_it_is_needed(tmp_path, monkeypatch, frame, encoding):
+    monkeypatch.setattr(CentredSum, "config", CONFIG.replace(data={"encoding": "cp1252"}))
+    frame.assign(city="Köln").to_csv(tmp_path / "in.csv", encoding=encoding)
+    score("model", tmp_path / "in.csv", tmp_path / "out.csv")
+    assert set(pd.read_csv(tmp_path / "out.csv").city) == {"Köln"}
+
+
+@pytest.mark.parametrize("name", ["full.csv", "full.jsonl.gz", "full.parquet"])
+def test_a_full_disk_gets_a_message(tmp_path, frame, name):
+    frame.to_csv(tmp_path / "in.csv")
+    (tmp_path / name).symlink_to("/dev/full")
+    with pytest.raises(InputError, match="no space left"):
+        score("model", tmp_path / "in.csv", tmp_path / name)
+
+
+def test_an_interruption_leaves_earlier_output_intact(tmp_path, monkeypatch, frame):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(writer, "_csv_lines", interrupt)
+    frame.to_csv(tmp_path / "in.csv")
+    (out := tmp_path / "out.csv").write_text("earlier")
+    assert main(["score", "--model", "model", "--data", f"{tmp_path}/in.csv", "--out", str(out)]) == 130
+    assert (out.read_text(), len(list(tmp_path.iterdir()))) == ("earlier", 2)
 
 
 def test_an_existing_score_is_kept_under_another_name(tmp_path, frame, caplog):
