@@ -17,6 +17,7 @@ __all__ = [
     "NoiseModel",
     "Ranker",
     "ServedModel",
+    "compare",
     "fit",
     "layers",
     "load",
@@ -28,6 +29,7 @@ __all__ = [
     "metrics",
     "ops",
     "simulate",
+    "steer",
 ]
 
 _LAZY = {
@@ -37,12 +39,14 @@ _LAZY = {
     "NoiseModel": "drem_tf.noise:NoiseModel",
     "Ranker": "drem_tf.models:Ranker",
     "ServedModel": "drem_tf.serving:ServedModel",
+    "compare": "drem_tf.jobs.compare.job:compare",
     "fit": "drem_tf.jobs.fit:fit",
     "load": "drem_tf.jobs.score:load",
     "load_requests": "drem_tf.data.logs:load",
     "make_dataset": "drem_tf.dataset:make_dataset",
     "measure_noise": "drem_tf.noise:measure_noise",
     "simulate": "drem_tf.data.simulator:simulate",
+    "steer": "drem_tf.jobs.steer:steer",
 }
 
 if TYPE_CHECKING:
@@ -52,8 +56,10 @@ if TYPE_CHECKING:
     from drem_tf.data.simulator import simulate
     from drem_tf.dataset import make_dataset
     from drem_tf.errors import InputError
+    from drem_tf.jobs.compare.job import compare
     from drem_tf.jobs.fit import fit
     from drem_tf.jobs.score import load
+    from drem_tf.jobs.steer import steer
     from drem_tf.models import Ranker
     from drem_tf.noise import NoiseModel, measure_noise
     from drem_tf.serving import ServedModel

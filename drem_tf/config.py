@@ -17,6 +17,8 @@ MAX_TASKS = 64
 MAX_ITEMS = 10_000
 MAX_FORMULA = 10_000  # characters
 
+_DREM_PLUS_OPTIONS = {"twin_weight", "twin_strength", "max_extra_variance", "focus"}
+
 Kind = Literal["probability", "logit", "amount"]
 
 
@@ -217,12 +219,15 @@ class Config(_Section):
         model = values.get("model", {}) if isinstance(values, Mapping) else None
         if not isinstance(model, Mapping):
             return values
-        training = values.get("training")
-        tuned = isinstance(training, Mapping) and training.get("learning_rate") is not None
+        tuned = bool(
+            _given(values.get("training")) & {"learning_rate"}
+            or _given(model.get("backbone_options"))
+            or _given(model.get("method_options")) & _DREM_PLUS_OPTIONS
+        )
         if "method" in model:
             network = str(model["method"]) not in FEEDBACK_METHODS
         else:
-            network = model["backbone"] != HEADS if "backbone" in model else tuned or any(model.values())
+            network = model["backbone"] != HEADS if "backbone" in model else tuned
         return {**values, "model": {"backbone": "mlp", "method": "drem_plus", **model}} if network else values
 
     @pydantic.model_validator(mode="after")
@@ -249,6 +254,15 @@ class Config(_Section):
             if task.max_loss is not None and not task.label:
                 raise ValueError(f"{name!r} needs a label, as its max_loss is measured on feedback.")
         return self
+
+
+def _given(section: Any) -> set[str]:
+    """The settings that have a value in a section that is not yet checked."""
+    return (
+        {key for key, value in section.items() if value is not None}
+        if isinstance(section, Mapping)
+        else set()
+    )
 
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]

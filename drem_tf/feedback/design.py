@@ -25,7 +25,9 @@ _SEGMENTS, _MOST_TASKS_WITH_SPLINES = 4, 12
 _OWN_POSITIONS, _MOST_POSITIONS = 32, 1000
 _MOST_PAIRS = 60_000
 # A logistic curve with this slope is within 0.01 of the normal distribution function.
-_PROBIT_SLOPE = 1.702
+PROBIT_SLOPE = 1.702
+# Of the spread within requests. With less noise, a pair's target would be 0 or 1, which no head can meet.
+LEAST_NOISE_SHARE = 0.05
 
 
 class Design:
@@ -49,7 +51,9 @@ class Design:
         self.config, self.features, self._noise, self._options = config, features, noise, options
         self.tasks = tasks = len(config.tasks)
         self.raw = np.array([task.kind != "probability" for task in config.tasks.values()])
-        self.scales = _scales(sample.logits, self.raw, _SEGMENTS if tasks <= _MOST_TASKS_WITH_SPLINES else 1)
+        self.scales = standardisation(
+            sample.logits, self.raw, _SEGMENTS if tasks <= _MOST_TASKS_WITH_SPLINES else 1
+        )
         x = arithmetic.within_range(np, self.scales, arithmetic.standardised(np, self.scales, sample.logits))
         deviations = x - row_means(sample, x)
         self.spreads = np.square(deviations).sum(axis=0, dtype=float) / max(len(x) - len(sample), 1)
@@ -61,7 +65,7 @@ class Design:
         self.labelled = np.array([len(y) > 0 and np.ptp(y) > 0 for y in labels])
         kinds = [task.kind for task in config.tasks.values()]
         self.ranks = {
-            k: _ranks(y)
+            k: ranks(y)
             for k, y in enumerate(labels)
             if self.labelled[k] and (kinds[k] == "amount" or y.min() < 0 or y.max() > 1)
         }
@@ -98,12 +102,12 @@ class Design:
 
         labels = requests.labels[rows]
         targets = np.nan_to_num(labels)
-        for k, (values, ranks) in self.ranks.items():
-            targets[:, k] = np.interp(targets[:, k], values, ranks)
+        for k, (values, shares) in self.ranks.items():
+            targets[:, k] = np.interp(targets[:, k], values, shares)
         weights = (~np.isnan(labels) & self.labelled).astype(np.float32)
         lookups = _lookups(codes, self.starts[-1] + len(requests))
         return Rows(
-            dense, lookups, np.clip(targets, 0, 1), weights, np.float32(self._options.twin_weight) * twin
+            dense, lookups, np.clip(targets, 0, 1), weights, np.float32(self._options.twin_share) * twin
         )
 
     def pairs(self, requests: Requests) -> Rows:
@@ -121,12 +125,11 @@ class Design:
         first, second = order[neighbours], order[neighbours + 1]
         (dense, codes, twin), others = self._items(requests, first), self._items(requests, second)
 
-        # With less noise than this the targets would all be 0 or 1, which no finite head can meet.
-        least = 0.05 * self.spreads * self.scales.unit**2 + 1e-9
+        least = LEAST_NOISE_SHARE * self.spreads * self.scales.unit**2 + 1e-9
         variances = np.maximum(self._noise.item_variances(requests), least)
         margins = requests.logits[first] - requests.logits[second]
         targets = special.ndtr(margins / np.sqrt(variances[first] + variances[second]))
-        gain = _PROBIT_SLOPE * self.scales.unit / np.sqrt(2 * variances.mean(axis=0))
+        gain = PROBIT_SLOPE * self.scales.unit / np.sqrt(2 * variances.mean(axis=0))
         size = self.starts[-1] + len(requests)
         lookups = _lookups(codes, size) - _lookups(others[1], size)
         numbers = np.nan_to_num(targets), ~np.isnan(targets), twin + others[2], gain
@@ -198,7 +201,7 @@ def without_twin(rows: Rows) -> Rows:
     return replace(rows, twin=rows.twin[:, :0])
 
 
-def _scales(logits: np.ndarray, raw: np.ndarray, segments: int) -> Coefficients:
+def standardisation(logits: np.ndarray, raw: np.ndarray, segments: int) -> Coefficients:
     """The coefficients that standardise and cut the predictions. Quantiles keep outliers from moving them."""
     shares = [0.5, 0.1, 0.9, 0.001, 0.999, *np.arange(1, segments) / segments]
     known = [z[~np.isnan(z)].astype(float) for z in logits[:: 1 + len(logits) // 100_000].T]
@@ -215,15 +218,15 @@ def _scales(logits: np.ndarray, raw: np.ndarray, segments: int) -> Coefficients:
     return Coefficients(**dict.fromkeys(Coefficients._fields) | {n: np.float32(a) for n, a in arrays.items()})
 
 
-def _ranks(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def ranks(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Some amounts, and their ranks among the labels from 0 to 1.
 
     A head learns an amount's rank, which is what GAUC asks for and what no outlier can move far.
     """
     values = np.unique(np.quantile(labels, np.linspace(0, 1, 257), method="nearest"))
     ordered = np.sort(labels)
-    ranks = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
-    return values, (ranks - ranks[0]) / (ranks[-1] - ranks[0])
+    places = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
+    return values, (places - places[0]) / (places[-1] - places[0])
 
 
 def _lookups(codes: np.ndarray, size: int) -> sparse.csr_array:

@@ -16,18 +16,18 @@ class Options:
         monotone: Whether a higher prediction may never lower a score, or never raise it for a task to avoid.
         mix: "item" scores each item alone. "request" weighs each task by how likely its action is in the
             request, which ranks a little better but is not monotone.
-        twin_weight: The share of the likelihood that is taken on the perturbed twin.
+        twin_share: The share of the likelihood that is taken on the perturbed twin.
         extra_variance: Added to the measured variance in the twin, as estimates from logs tend to be low.
         pair_weights: Strengths of the flip-aware pair loss to try, as multiples of the feedback's own. Each
             task keeps the first, unless another is clearly better on the validation requests.
     """
 
     # Other options that are worth a try, in order. `drem compare` spends its tuning budget on them.
-    trials: ClassVar[list[dict]] = [{"extra_variance": 0.15}, {"twin_weight": 0.1}]
+    trials: ClassVar[list[dict]] = [{"extra_variance": 0.15}, {"twin_share": 0.1}]
 
     monotone: bool = True
     mix: str = "item"
-    twin_weight: float = 0.5
+    twin_share: float = 0.5
     extra_variance: float = 0.05
     pair_weights: tuple[float, ...] = (10.0, 0.5, 0.02)
 

@@ -1,7 +1,8 @@
 """Choosing the mix's weights on validation requests: limits on losses, and what can be traded for what."""
 
 from drem_tf.steering.limits import Solution, Steering
+from drem_tf.steering.search import SearchedFormula
 from drem_tf.steering.tuning import tune
 from drem_tf.steering.validation import Validation
 
-__all__ = ["Solution", "Steering", "Validation", "tune"]
+__all__ = ["SearchedFormula", "Solution", "Steering", "Validation", "tune"]

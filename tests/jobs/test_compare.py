@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 LOGS = simulate(400, (5, 8), tasks=2, shown=4)
 CONFIG = LOGS.config.replace(training={"epochs": 2, "batch_items": 256})
-METHODS = ["borda", "sum_tuned:drem", "lightgbm"]
+METHODS = ["borda", "sum_tuned:drem", "lightgbm", "feedback"]
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +44,22 @@ def test_a_row_is_the_mean_of_its_stored_models_on_the_test_requests(compared):
     assert results["measures"]["feedback_gauc"]["rows"]["lightgbm"]["mean"] > 0.5
 
 
+def test_the_result_prints_briefly_and_holds_the_formulas(compared):
+    results = compared[1]
+    frame = results.to_frame()
+    assert {"expected value", "searched formula", "production score"} < set(frame.index)
+    assert frame.loc["feedback", "mean"] == results["measures"]["feedback_gauc"]["rows"]["feedback"]["mean"]
+    assert len(repr(results).splitlines()) == len(frame) + 1
+    assert len(results.plot().axes[0].get_yticks()) == len(frame)
+    assert set(results["searched"]["weights"]) == set(CONFIG.tasks)
+
+
 def test_each_contender_with_anything_to_tune_gets_the_same_budget(compared):
     runs = {
         folder.name.split("-")[0]: len(list(folder.iterdir()))
         for folder in (compared[0] / "models").iterdir()
     }
-    assert runs == {"borda": 2, "sum_tuned": 3, "lightgbm": 3}
+    assert runs == {"borda": 2, "sum_tuned": 3, "lightgbm": 3, "feedback": 2}
 
 
 def test_the_page_and_the_terminal_name_every_contender(compared):

@@ -1,5 +1,6 @@
 """LightGBM's lambdarank on real feedback: what many teams would try in place of a formula."""
 
+import itertools
 import os
 from typing import Any
 
@@ -12,7 +13,7 @@ from drem_tf.config import Config
 from drem_tf.data.logs import Chunks, Logs
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
-from drem_tf.evaluation import Scorer, names
+from drem_tf.evaluation import Scorer
 from drem_tf.models import FeatureStatistics
 
 _GRADES = 32
@@ -36,7 +37,7 @@ _DEFAULTS: dict[str, Any] = {
 class Boosted:
     """An item's gain adds up its feedback, each task's divided by its rate to the power `balance`."""
 
-    goal = names.FEEDBACK_GAUC
+    seeded = True
 
     def __init__(self, config: Config, logs: Logs, statistics: FeatureStatistics) -> None:
         if not any(task.label for task in config.tasks.values()):
@@ -55,7 +56,12 @@ class Boosted:
         balance = parameters.pop("balance")
         train, validation = (self._shown(self._logs.split(name)) for name in ("train", "validation"))
         rates = np.maximum(train[1].mean(axis=0), 1e-6)
-        worth = np.array(self._config.task_weights) / rates**balance
+        # On a task to avoid, the gain is in what an item was spared.
+        for labels, avoided in itertools.product(
+            (train[1], validation[1]), np.flatnonzero(np.less(self._config.directions, 0))
+        ):
+            labels[:, avoided] = labels[:, avoided].max() - labels[:, avoided]
+        worth = np.abs(self._config.task_weights) / rates**balance
         # Gains are whole numbers for LightGBM. The rare item above the scale gets the top grade.
         unit = max(np.quantile(train[1] @ worth, 0.999), 1e-9) / (_GRADES - 1)
         categorical = list(range(len(self._config.features.categorical)))

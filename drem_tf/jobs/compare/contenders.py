@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from drem_tf import catalog, serving, training
 from drem_tf.config import Config
 from drem_tf.data.logs import Logs
-from drem_tf.evaluation import Scorer, names
+from drem_tf.evaluation import Scorer
 from drem_tf.models import FeatureStatistics, Ranker
 from drem_tf.noise import NoiseModel
 
@@ -19,7 +19,7 @@ _RATES = (1 / 3, 3, 1 / 10, 10)
 
 class Contender(Protocol):
     trials: list[Settings]  # in the order in which a budget tries them; the defaults first
-    goal: str  # the measure, on validation requests, that chooses among them
+    seeded: bool  # whether another seed gives another model
 
     def train(self, settings: Settings, seed: int, folder: str) -> None: ...
 
@@ -29,16 +29,18 @@ class Contender(Protocol):
 class Trained:
     """One of our rankers."""
 
-    goal = names.SHAKEN_GAUC
-
     def __init__(self, config: Config, logs: Logs, statistics: FeatureStatistics, noise: NoiseModel) -> None:
         self._config, self._logs, self._statistics, self._noise = config, logs, statistics, noise
         self._trainers: dict[str, training.Trainer] = {}
-        ranker = Ranker(config, statistics)
-        fixed = catalog.METHODS[config.model.method][1].keys() | config.model.method_options.keys()
-        options = [trial for trial in ranker.method.trials if not fixed & trial.keys()]
-        rates = [{"learning_rate": float(f"{ranker.learning_rate * f:.2g}")} for f in _RATES]
-        self.trials: list[Settings] = [{}, *options, *rates] if ranker.trainable_weights else [{}]
+        model = config.model
+        method = catalog.create(catalog.METHODS, model.method, **model.method_options)
+        fixed = catalog.METHODS[model.method][1].keys() | model.method_options.keys()
+        self.trials: list[Settings] = [{}, *(trial for trial in method.trials if not fixed & trial.keys())]
+        self.seeded = model.backbone != catalog.HEADS
+        if self.seeded:
+            ranker = Ranker(config, statistics)
+            self.trials += [{"learning_rate": float(f"{ranker.learning_rate * f:.2g}")} for f in _RATES]
+            self.trials = self.trials if ranker.trainable_weights else [{}]
 
     def train(self, settings: Settings, seed: int, folder: str) -> None:
         key = json.dumps(settings)

@@ -11,16 +11,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from drem_tf import evaluation, report
-from drem_tf.config import Config
+from drem_tf import evaluation, report, steering
+from drem_tf.config import Config, ConfigLike
 from drem_tf.data.hashing import hash_text
 from drem_tf.data.logs import Logs, Source
 from drem_tf.errors import InputError
+from drem_tf.evaluation import names
 from drem_tf.evaluation.measuring import STRENGTHS
+from drem_tf.feedback import fitting
 from drem_tf.io import files
 from drem_tf.jobs import folders
 from drem_tf.jobs.compare import line_up, runs, tables
 from drem_tf.jobs.compare.contenders import Contender, Trained
+from drem_tf.jobs.compare.result import Comparison
 from drem_tf.models import FeatureStatistics
 from drem_tf.noise import measure_noise
 from drem_tf.options import check_number
@@ -31,28 +34,50 @@ log = logging.getLogger(__name__)
 
 def compare(
     data: Source,
-    config: Config,
-    out: str | os.PathLike[str],
-    methods: Sequence[str],
-    seeds: int,
-    budget: int,
+    config: ConfigLike,
+    out: files.Path,
+    methods: Sequence[str] = line_up.DEFAULTS,
+    seeds: int = 3,
+    budget: int = 3,
     strengths: Sequence[float] = STRENGTHS,
-) -> dict[str, Any]:
-    """Writes comparison.json and report.html under `out`, and returns the former's content.
+) -> Comparison:
+    """Trains several methods alike, and sets them beside the formulas on the test requests.
 
-    Each contender tries `budget` settings. Leads are over the first of `methods`.
+    Args:
+        data: The logs, with a row per candidate: a path, a DataFrame or an Arrow table.
+        config: A `Config`, a mapping of settings, or the path of a TOML file.
+        out: The folder for comparison.json, report.html and the models. A second call reuses those models.
+        methods: Methods, backbones, pairs such as "emer:drem", or "lightgbm". Leads are over the first.
+        seeds: How many models of each contender are averaged, where the seed matters.
+        budget: How many settings each contender tries. Feedback on the validation requests picks one.
+        strengths: Standard deviations of noise that is added to the inputs at test time.
+
+    Returns:
+        The content of comparison.json, which also has `to_frame` and `plot`.
+
+    >>> logs = drem_tf.simulate(300, tasks=2)
+    >>> compared = drem_tf.compare(logs.table, logs.config, "comparison", ["feedback"], budget=1)
+    >>> compared.to_frame().index[:3].tolist()
+    ['feedback', 'sum of logits', 'product formula']
     """
+    config = Config.of(config)
     if not methods or seeds < 1 or budget < 1:
         raise InputError("A comparison needs at least one method, one seed and a budget of 1.")
     for strength in strengths:
         check_number("strengths", strength)
     configs = line_up.line_up(methods, config)
+    evaluation.formulas.check_production(config)
     folders.claim(out, "compare")
     seed_list = [config.training.seed + run for run in range(seeds)]
 
     with Logs(data, config) as logs:
         noise = measure_noise(logs.split("train"), config)
         statistics = FeatureStatistics.of(logs.split("train"), config)
+        evaluation.formulas.check_production(config, logs.all())
+        # One set of position effects judges all, whichever contenders there are.
+        plain = config.choosing(method="base", backbone="mlp")
+        heads = fitting.fit(logs.split("train"), (), plain, noise, statistics).heads
+        validation = steering.Validation(logs.split("validation"), config, noise, heads)
 
         def contender(name: str) -> Contender:
             if name == line_up.LIGHTGBM:
@@ -65,18 +90,20 @@ def compare(
             split: str, scorers: dict[str, evaluation.Scorer], sds: Sequence[float]
         ) -> evaluation.Measurements:
             return evaluation.measure_all(
-                logs.split(split), scorers, noise, config, strengths=sds, for_report=False
+                logs.split(split), scorers, noise, config, strengths=sds, for_report=False, heads=heads
             )
 
-        def validate(scorer: evaluation.Scorer, goal: str) -> float:
-            return measure("validation", {"trial": scorer}, ()).values(goal, "trial").mean
+        def validate(scorer: evaluation.Scorer) -> float:
+            if validation.has_feedback:
+                return validation.mean_gauc(scorer(validation.requests))
+            return measure("validation", {"trial": scorer}, ()).values(names.PERTURBED_GAUC, "trial").mean
 
         # All are made first, so that a senseless one is refused before any is trained.
         waiting, entries, digest = {name: contender(name) for name in configs}, {}, _digest(logs)
         for name, own in configs.items():
             inputs = hashlib.sha256(digest + own.model_dump_json().encode()).hexdigest()[:12]
             folder = Path(out, "models", f"{name.replace(':', '-')}-{inputs}")
-            entries[name] = runs.enter(name, waiting.pop(name), folder, seed_list, budget, validate)
+            entries[name] = runs.tuned(name, waiting.pop(name), folder, seed_list, budget, validate)
 
         log.info("Evaluating on the test requests")
         scorers = {
@@ -84,9 +111,17 @@ def compare(
             for name, entry in entries.items()
             for label, scorer in zip(tables.scorer_names(name, entry), entry.scorers, strict=True)
         }
-        results = tables.tabulate(
-            measure("test", scorers, strengths), entries, {"seeds": seed_list, "budget": budget}
-        )
+        about: dict[str, Any] = {
+            "seeds": seed_list,
+            "budget": budget,
+            "simulated": folders.is_simulated(data, out),
+        }
+        if validation.has_feedback:
+            train = steering.Validation(logs.split("train"), config, noise, heads)
+            scorers[tables.SEARCHED] = found = steering.SearchedFormula.of(train, validation, noise)
+            weights = dict(zip(config.tasks, found.weights.round(4).tolist(), strict=True))
+            about["searched"] = {"form": found.form, "weights": weights}
+        results = Comparison(tables.tabulate(measure("test", scorers, strengths), entries, about))
 
     for name, text in (
         ("comparison.json", json.dumps(results, indent=1)),

@@ -7,6 +7,7 @@ from drem_tf.config import Config
 from drem_tf.errors import InputError, suggest
 
 LIGHTGBM = "lightgbm"
+DEFAULTS = ("feedback", "feedback_request", "feedback_free", "drem_plus", "drem", "base")
 
 
 def line_up(names: Sequence[str], config: Config) -> dict[str, Config]:

@@ -2,14 +2,13 @@
 
 import json
 import logging
-import os
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from drem_tf.evaluation import Scorer
+from drem_tf.io import files
 from drem_tf.jobs.compare.contenders import Contender, Settings
 
 log = logging.getLogger(__name__)
@@ -25,13 +24,13 @@ class Entry:
     scorers: list[Scorer]
 
 
-def enter(
+def tuned(
     name: str,
     contender: Contender,
     folder: Path,
     seeds: Sequence[int],
     budget: int,
-    validate: Callable[[Scorer, str], float],
+    validate: Callable[[Scorer], float],
 ) -> Entry:
     """Tries `budget` settings on the first seed, and trains the best of them on the others."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -42,19 +41,17 @@ def enter(
             log.info(
                 "%s: seed %d, %s", name, seed, json.dumps(contender.trials[trial]).replace("{}", "defaults")
             )
-            with tempfile.TemporaryDirectory(prefix=".training-", dir=folder) as scratch:
-                os.mkdir(partial := os.path.join(scratch, "model"))
+            with files.new_folder(target) as partial:
                 start = time.perf_counter()
                 contender.train(contender.trials[trial], seed, partial)
                 Path(partial, "seconds.txt").write_text(f"{time.perf_counter() - start:.1f}")
-                os.rename(partial, target)
         return target
 
-    def merit(trial: int) -> float:
-        return validate(contender.load(str(run(trial, seeds[0]))), contender.goal)
+    def on_validation(trial: int) -> float:
+        return validate(contender.load(str(run(trial, seeds[0]))))
 
     trials = range(min(budget, len(contender.trials)))
-    best = max(trials, key=merit) if len(trials) > 1 else 0
-    folders = [str(run(best, seed)) for seed in seeds]
+    best = max(trials, key=on_validation) if len(trials) > 1 else 0
+    folders = [str(run(best, seed)) for seed in (seeds if contender.seeded else seeds[:1])]
     seconds = float(Path(folders[0], "seconds.txt").read_text())
     return Entry(contender.trials[best], seconds, folders, [contender.load(path) for path in folders])

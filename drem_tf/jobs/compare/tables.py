@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from drem_tf.evaluation import Measurements, names
-from drem_tf.evaluation.measuring import feedback_cutoff
+from drem_tf.evaluation.summary import measure_titles
 from drem_tf.jobs.compare.runs import Entry
 
 FORMAT_VERSION = 1
+SEARCHED = "searched formula"
 
 
 def scorer_names(name: str, entry: Entry) -> list[str]:
@@ -19,18 +20,14 @@ def tabulate(
     measurements: Measurements, entries: Mapping[str, Entry], about: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Each measure for each contender, as a mean over seeds, with its lead over the first contender."""
-    config, k = measurements.config, feedback_cutoff(measurements.config)
+    config = measurements.config
     groups = {name: scorer_names(name, entry) for name, entry in entries.items()}
-    formulas = names.SUM_OF_LOGITS, names.PRODUCT, names.BASELINE
-    groups |= {names.SCORER_TITLES[name]: [name] for name in formulas if name in measurements.scorers}
+    rivals = (name for name in (*names.FORMULAS, SEARCHED, names.BASELINE) if name in measurements.scorers)
+    groups |= {names.SCORER_TITLES.get(name, name): [name] for name in rivals}
     reference = next(iter(groups))
+    # What the heads expect would favour the contenders that are made of them.
     titles = {
-        names.SHAKEN_GAUC: names.MEASURE_TITLES[names.SHAKEN_GAUC],
-        **{names.gauc_at(sd): f"GAUC with noise of sd {sd:g}" for sd in measurements.strengths},
-        names.FEEDBACK_GAUC: names.MEASURE_TITLES[names.FEEDBACK_GAUC],
-        names.NDCG: f"NDCG@{k}",
-        names.HIT_RATE: f"HR@{k}",
-        names.MRR: "MRR",
+        m: t for m, t in measure_titles(config, measurements.strengths).items() if m != names.EXPECTED_GAUC
     }
 
     def row(measure: str, scorers: list[str]) -> dict[str, Any]:

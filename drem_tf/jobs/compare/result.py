@@ -1,0 +1,68 @@
+"""What `compare` returns."""
+
+from typing import Any
+
+from drem_tf.errors import InputError, suggest
+from drem_tf.report import comparison
+
+
+class Comparison(dict[str, Any]):
+    """The content of comparison.json, which prints briefly and gives a DataFrame and a plot."""
+
+    def __repr__(self) -> str:
+        measure = self._measure(None)
+        width = max(map(len, measure["rows"]))
+        leads = {name: comparison.interval(row) for name, row in measure["rows"].items()} | {
+            self["reference"]: ""
+        }
+        lines = [f"{name:{width}}  {row['mean']:.4f}  {leads[name]}" for name, row in measure["rows"].items()]
+        return "\n".join(
+            [f"{measure['title']}, and 95% intervals of the lead over {self['reference']}", *lines]
+        )
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(float_format="{:.4f}".format)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def to_frame(self, measure: str | None = None) -> Any:
+        """A DataFrame with a row for each contender.
+
+        Args:
+            measure: A key of `self["measures"]`. By default the feedback GAUC, if there is feedback.
+
+        Returns:
+            The `mean` over tasks, the `lead` over the first contender with its 95% interval from `low` to
+            `high`, and each task's own value.
+        """
+        import pandas as pd
+
+        def flat(row: dict[str, Any]) -> list[float]:
+            return [row["mean"], row["lead"], *row["interval"], *row["tasks"].values()]
+
+        rows, columns = (
+            self._measure(measure)["rows"],
+            ["mean", "lead", "low", "high", *self["config"]["tasks"]],
+        )
+        return pd.DataFrame(map(flat, rows.values()), list(rows), columns, float)
+
+    def plot(self, measure: str | None = None) -> Any:
+        """A Matplotlib figure of each contender's lead over the first, with its interval."""
+        from matplotlib.figure import Figure
+
+        chosen = self._measure(measure)
+        names, rows = list(chosen["rows"])[::-1], list(chosen["rows"].values())[::-1]
+        figure = Figure((6.5, 1.2 + 0.3 * len(rows)), layout="constrained")
+        axes = figure.subplots()
+        margins = [(row["interval"][1] - row["interval"][0]) / 2 for row in rows]
+        axes.errorbar([row["lead"] for row in rows], names, xerr=margins, fmt="o")
+        axes.axvline(0, color="grey", linewidth=1)
+        axes.set_xlabel(f"{chosen['title']}: lead over {self['reference']}")
+        return figure
+
+    def _measure(self, name: str | None) -> dict[str, Any]:
+        measures = self["measures"]
+        if name is not None and name not in measures:
+            raise InputError(f"There is no measure {name!r}. {suggest(name, measures)}")
+        return measures[name or next(iter(measures))]
