@@ -6,7 +6,7 @@ from drem_tf.report import formats
 
 Results = dict[str, Any]
 
-HEADLINES = ("gauc_estimated_noise", "gauc_sd_0", "feedback_gauc")
+HEADLINES = ("feedback_gauc", "feedback_gauc_estimated_noise", "gauc_estimated_noise")
 
 
 def outcome(row: dict[str, Any]) -> str:

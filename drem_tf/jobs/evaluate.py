@@ -1,0 +1,114 @@
+"""`drem evaluate`: an existing model on new logs, with the report that `fit` writes and what has drifted."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from drem_tf import evaluation, feedback, report, serving
+from drem_tf.config import Config, ConfigLike
+from drem_tf.data import categories
+from drem_tf.data.logs import Logs, Source
+from drem_tf.errors import InputError
+from drem_tf.evaluation import drift, names
+from drem_tf.io import files
+from drem_tf.jobs import folders, judging
+from drem_tf.noise import measure_noise
+from drem_tf.serving import versions
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(report.Judgement):
+    """What `evaluate` returns: a `Judgement`, and the path of its `report` if one was written."""
+
+    report: str | None = None
+
+
+def evaluate(
+    model: files.Path,
+    data: Source,
+    out: files.Path | None = None,
+    config: ConfigLike | None = None,
+    weights: Mapping[str, float] | None = None,
+) -> Evaluation:
+    """Judges an existing model against production on every request of some logs. It publishes nothing.
+
+    Args:
+        model: The folder of a fit or a run, or a SavedModel's.
+        data: The logs, with a row per candidate: a path, a DataFrame or an Arrow table.
+        out: A folder for report.html and metrics.json. Without one, nothing is written.
+        config: How to read and judge these logs, if not as the model's own config says: with another
+            `data.formula`, say, or other labels, limits or slices. It must keep the model's inputs.
+        weights: Other task weights, for the model's scores and for the mean over tasks.
+
+    Returns:
+        The verdict, the measurements, and what has drifted since the model was trained.
+
+    Example:
+        >>> judged = drem_tf.evaluate("out", "next_week.parquet")  # doctest: +SKIP
+        >>> judged.table()  # doctest: +SKIP
+    """
+    served = serving.ServedModel(model, weights)
+    config = _config(served.config, config, weights or {})
+    evaluation.formulas.check_production(config)
+    if out is not None:
+        folders.claim(out, "evaluate")
+    judged = versions.verdict(served.folder) is not None
+    then = serving.read_extra(served.folder, versions.METRICS) if judged else None
+
+    log.info("Reading the table")
+    with Logs(data, config) as logs:
+        logs.census.require_pairs(config)
+        evaluation.formulas.check_production(config, logs.all())
+        noise = measure_noise(logs.all(), config)
+        # The model's own heads are the better judge, as they have not seen this feedback.
+        own_heads = served.heads if _feedback(config) == _feedback(served.config) else None
+        heads = own_heads or feedback.fit_heads(logs.all(), config, noise)
+        log.info("Evaluating the model")
+        known = {name: categories.Vocabulary(values) for name, values in (served.vocabularies or {}).items()}
+        chunks = (categories.matched(requests, known)[0] for requests in logs.all())
+        measured = evaluation.measure_all(chunks, {names.MODEL: served}, noise, config, heads=heads)
+
+    history, earlier = then["history"] if then else [], judging.stored_noise(served.folder)
+    results = evaluation.results(measured, config, noise, logs.census, history, earlier=earlier)
+    results |= judging.describe(served) | {"drift": drift.between(then, results) if then else []}
+    if then and all(
+        then["census"][count] == results["census"][count] for count in ("rows", "requests", "shown_rows")
+    ):
+        results["verdict"]["notes"].append(
+            "These look like the logs that the model was trained on, which flatter it."
+        )
+    if out is None:
+        return Evaluation(results)
+    log.info("Writing the report")
+    page = report.render(results)
+    files.write(os.path.join(out, versions.METRICS), json.dumps(results, indent=1, allow_nan=False))
+    files.write(path := os.path.join(out, "report.html"), page)
+    return Evaluation(results, path)
+
+
+def _config(own: Config, given: ConfigLike | None, weights: Mapping[str, float]) -> Config:
+    config = own if given is None else Config.of(given)
+    lacking = [name for name in own.inputs if name not in config.inputs]
+    lacking += [name for name, task in own.tasks.items() if config.tasks.get(name, task).kind != task.kind]
+    lacking += [name for name in own.features.numeric if name in config.features.categorical]
+    lacking += [name for name in own.features.categorical if name in config.features.numeric]
+    if lacking:
+        raise InputError(
+            f"The model reads {', '.join(map(repr, lacking))}, which the config lacks or has changed."
+        )
+    tasks = {
+        name: task.model_dump() | {"weight": weights.get(name, task.weight)}
+        for name, task in config.tasks.items()
+    }
+    # Nothing is split or trained here, so the logs need not have the columns that only those steps read.
+    unread = dict.fromkeys(["split", "time", "questionnaire"])
+    return config.replace(data=unread, tasks=tasks, model=own.model.model_dump())
+
+
+def _feedback(config: Config) -> tuple:
+    """What a model's heads were fitted to predict."""
+    return config.data.position, [(name, task.label) for name, task in config.tasks.items()]
