@@ -11,6 +11,7 @@ from drem_tf.config import Config, ConfigLike
 from drem_tf.data import logs
 from drem_tf.data.requests import Requests, pad
 from drem_tf.errors import InputError
+from drem_tf.feedback import design
 from drem_tf.noise import NoiseModel
 from drem_tf.options import check_count
 
@@ -20,7 +21,7 @@ def make_dataset(
     config: ConfigLike,
     noise: NoiseModel | None = None,
     *,
-    target: Literal["pxtrs", "labels"] = "pxtrs",
+    target: Literal["pxtrs", "labels", "both"] = "pxtrs",
     batch_size: int = 128,
     shuffle: bool = True,
     seed: int = 0,
@@ -31,7 +32,9 @@ def make_dataset(
         data: A DataFrame, an Arrow table, a path or `Requests`. It must fit in memory.
         config: A `Config`, a dict of settings or the path of a config file, which names the columns.
         noise: A `NoiseModel`, which gives each item its variance by bucket, segment and variance column.
-        target: Whether `y` holds the "pxtrs", or the feedback "labels" with NaN where there is none.
+        target: Whether `y` holds the "pxtrs", or the feedback "labels" with NaN where there is none. "both"
+            stacks the labels, the pxtrs and any variances on a last axis, for `losses.FeedbackLoss`. Labels
+            that are not from 0 to 1, such as watch time, then become their ranks from 0 to 1.
         batch_size: The most requests in a batch.
         shuffle: Whether each epoch has a new order.
         seed: The seed of that order.
@@ -49,8 +52,8 @@ def make_dataset(
     """
     config = Config.of(config)
     check_count("batch_size", batch_size)
-    if target not in ("pxtrs", "labels"):
-        raise InputError(f"`target` must be 'pxtrs' or 'labels'. Received: target={target!r}")
+    if target not in ("pxtrs", "labels", "both"):
+        raise InputError(f"`target` must be 'pxtrs', 'labels' or 'both'. Received: target={target!r}")
     requests = data if isinstance(data, Requests) else logs.load(data, config)
     if not (requests.sizes > 1).any():
         raise InputError(
@@ -59,6 +62,9 @@ def make_dataset(
         )
     columns = _columns(requests, config, noise)
     y = columns["pxtrs"] if target == "pxtrs" else (requests.labels, np.nan)
+    if target == "both":
+        parts = [columns[name][0] for name in ("pxtrs", "variance") if name in columns]
+        y = np.stack([_from_0_to_1(requests.labels), *parts], -1), np.nan
     groups = [rows for _, rows in requests.by_length()]
     random = np.random.default_rng(seed)
 
@@ -79,6 +85,16 @@ def make_dataset(
     count = sum(-(-len(rows) // batch_size) for rows in groups)
     dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
     return dataset.apply(tf.data.experimental.assert_cardinality(count))
+
+
+def _from_0_to_1(labels: np.ndarray) -> np.ndarray:
+    """[M, K] `labels`, with each task that has any outside [0, 1] replaced by its ranks."""
+    labels = labels.copy()
+    for column in labels.T:
+        if ((column < 0) | (column > 1)).any():
+            known = ~np.isnan(column)
+            column[known] = np.interp(column[known], *design.ranks(column[known]))
+    return labels
 
 
 def _columns(

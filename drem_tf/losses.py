@@ -17,7 +17,7 @@ import keras
 import tensorflow as tf
 
 from drem_tf import ops
-from drem_tf._arguments.kinds import Kinds, TaskKinds
+from drem_tf._arguments.kinds import PADDING, Kinds, TaskKinds
 from drem_tf._arguments.targets import (
     Packed,
     Targets,
@@ -27,11 +27,19 @@ from drem_tf._arguments.targets import (
     read_scores,
     require,
 )
-from drem_tf._arguments.tensors import check_length, check_shape, dense
+from drem_tf._arguments.tensors import check_length, check_shape, dense, refuse
 from drem_tf._arguments.variances import Variance, Variances
+from drem_tf.internals import keras_mask
+from drem_tf.ops.scales import floats, present
 from drem_tf.options import check_number, check_task_weights
 
-__all__ = ["ConsistencyLoss", "PairwiseLogisticLoss", "RobustPairwiseLoss", "SoftPairwiseLoss"]
+__all__ = [
+    "ConsistencyLoss",
+    "FeedbackLoss",
+    "PairwiseLogisticLoss",
+    "RobustPairwiseLoss",
+    "SoftPairwiseLoss",
+]
 
 
 class _Reduction(keras.losses.Loss):
@@ -277,3 +285,106 @@ class ConsistencyLoss(_ListLoss):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"kind": self.kinds.kind}
+
+
+@keras.saving.register_keras_serializable("drem_tf")
+class FeedbackLoss(_ListLoss):
+    """The loss of `layers.Heads`: the likelihood of real feedback, with a twin and a flip-aware pair loss.
+
+    With H the mean cross-entropy of a request's labelled items, each task adds
+
+        (1 - twin_share) H(heads) + twin_share H(twin's heads) + pair_weight P(twin's heads)
+
+    P is `ops.head_pair_loss`. It holds a head to its own pxtr's order over all candidates, shown or not, as
+    firmly as the noise allows. It is all that a task without labels has.
+
+    `y_pred` is the logits of the heads and of their perturbed twin's, stacked as [B, N, K, 2], or [B, N, K]
+    to do without a twin. `y_true` is what `make_dataset(target="both")` gives: the labels, the pxtrs and
+    optionally each item's variances, stacked as [B, N, K, 2] or [B, N, K, 3]. It may also be a dict of
+    "labels", "pxtrs", "variance" and "mask", or the labels [B, N, K] alone, for the likelihood only. A label
+    is from 0 to 1, and NaN or -1 where there is none.
+
+    Args:
+        variance: The variance of the noise on the logit scale: a number, one per task or a `NoiseModel`.
+        twin_share: The share of the likelihood that is taken on the twin, from 0 to 1.
+        pair_weight: The weight of the pair loss.
+        kind: What the pxtrs are: "probability", "logit" or "amount", or one of them per task. It defaults
+            to the `NoiseModel`'s, or else to "probability".
+        task_weights: The weight of each task in the loss. They are equal by default.
+        reduction: How Keras reduces the requests' losses. None keeps them apart.
+        name: The loss's name.
+        dtype: The type of the result. The loss is always computed in float32.
+
+    Returns:
+        When called on `y_true` and the heads' logits, the reduced loss.
+
+    >>> pxtrs, labels = np.float32([[[0.8], [0.5]]]), np.float32([[[1], [np.nan]]])
+    >>> heads = drem_tf.layers.Heads()(pxtrs)
+    >>> round(float(FeedbackLoss()(labels, heads)), 3)  # -log(0.8)
+    0.223
+    >>> round(float(FeedbackLoss(variance=0.5)({"labels": labels, "pxtrs": pxtrs}, heads)), 3)
+    0.229
+    """
+
+    def __init__(
+        self,
+        variance: Variance = None,
+        *,
+        twin_share: float = 0.5,
+        pair_weight: float = 0.02,
+        kind: Kinds | None = None,
+        task_weights: Sequence[float] | None = None,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(task_weights, reduction, name, dtype)
+        if check_number("twin_share", twin_share) > 1:
+            raise ValueError(f"`twin_share` must be at most 1. Received: twin_share={twin_share!r}")
+        self.variances, self.twin_share = Variances(variance, kind), float(twin_share)
+        self.pair_weight = check_number("pair_weight", pair_weight)
+        self._needs_pxtrs = variance is not None and self.pair_weight > 0
+
+    def _read(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Targets:
+        fields, heads = dict(as_fields(y_true)), dense(y_pred, 0)
+        labels = dense(require(fields, "labels"), width=tf.shape(heads)[1])
+        if labels.shape.rank == 4 and labels.shape[-1] in (2, 3):
+            fields |= zip(("labels", "pxtrs", "variance"), tf.unstack(labels, axis=-1), strict=False)
+        else:
+            fields["labels"] = labels
+        if fields["labels"].shape.rank != 3:
+            raise ValueError(f"The labels must have shape [B, N, K]. Received: y_true.shape={labels.shape}")
+        shape = fields["labels"].shape
+        heads = tf.stack([heads] * 2, -1) if heads.shape.rank == 3 else heads
+        fields["heads"] = check_shape("y_pred", heads, shape.concatenate(2), "[B, N, K] or [B, N, K, 2]")
+        if (items := keras_mask(y_pred)) is not None and items.shape.rank == 2:
+            fields["items"] = items
+        if "pxtrs" in fields or self._needs_pxtrs:
+            require(fields, "pxtrs")
+            targets = read_pxtrs(Packed(fields), heads[..., 0, 0], sample_weight, self.variances.kinds)
+            check_shape("pxtrs", targets.values, shape, "[B, N, K]")
+            return targets
+        return read_labels(Packed(fields), heads[..., 0, 0], sample_weight, signed=False)
+
+    def _per_request(self, targets: Targets) -> tf.Tensor:
+        fields, mask = targets.fields, targets.mask[..., None]
+        labelled = mask & present(fields["labels"]) & (fields["labels"] != PADDING)
+        labels = tf.where(labelled, fields["labels"], 0.0)
+        message = "A label must be from 0 to 1. Give an amount as its rank among all amounts, from 0 to 1."
+        fault = refuse((labels < 0) | (labels > 1), labels, message)
+
+        heads = tf.where(labelled[..., None], fields["heads"], 0.0)
+        entropies = tf.nn.softplus(heads) - labels[..., None] * heads
+        entropies = tf.reduce_sum(entropies * [1 - self.twin_share, self.twin_share], -1)
+        weights = floats(labelled) * (1 if targets.item_weights is None else targets.item_weights[..., None])
+        losses = tf.math.divide_no_nan(tf.reduce_sum(weights * entropies, 1), tf.reduce_sum(weights, 1))
+        if "pxtrs" in fields and self.pair_weight:
+            logits = self.variances.kinds.to_logits(targets.values)
+            variance = self.variances.of(logits, fields.get("variance"))
+            twin = fields["heads"][..., 1]
+            losses += self.pair_weight * ops.head_pair_loss(twin, logits, variance, targets.item_weights)
+        return ops.task_mean(losses, tf.ones_like(losses), self.task_weights) + fault
+
+    def get_config(self) -> dict[str, Any]:
+        weights = {"twin_share": self.twin_share, "pair_weight": self.pair_weight}
+        return super().get_config() | self.variances.get_config() | weights

@@ -38,14 +38,14 @@ def check_like(name: str, value: object, default: object) -> None:
             check_like(name, item, default[0] if default else None)
 
 
-def check_task_weights(weights: Any) -> tuple[float, ...] | None:
-    """`weights`, if it is None or one number per task, not all 0."""
+def check_task_weights(weights: Any, signed: bool = False) -> tuple[float, ...] | None:
+    """`weights`, if it is None or one number per task, not all 0, and none below 0 unless `signed`."""
     if weights is None:
         return None
-    if np.ndim(weights) != 1 or not any(
-        [check_number("task_weights", w) for w in np.asarray(weights).tolist()]
-    ):
+    values = np.asarray(weights).tolist() if np.ndim(weights) == 1 else []
+    sizes = [abs(w) if signed and isinstance(w, float | int) else w for w in values]
+    if not any([check_number("task_weights", size) for size in sizes]):
         raise InputError(
             f"`task_weights` must be one number per task, not all 0. Received: task_weights={weights!r}"
         )
-    return tuple(map(float, weights))
+    return tuple(map(float, values))

@@ -8,8 +8,14 @@ import wrapt
 
 # Every class that is registered with Keras, by the module that exports it.
 CLASSES = {
-    "drem_tf.layers": ["FlipProbability", "Logits", "PaddingMask", "PerturbedTwin", "Ranks"],
-    "drem_tf.losses": ["ConsistencyLoss", "PairwiseLogisticLoss", "RobustPairwiseLoss", "SoftPairwiseLoss"],
+    "drem_tf.layers": ["FlipProbability", "Heads", "Logits", "Mix", "PaddingMask", "PerturbedTwin", "Ranks"],
+    "drem_tf.losses": [
+        "ConsistencyLoss",
+        "FeedbackLoss",
+        "PairwiseLogisticLoss",
+        "RobustPairwiseLoss",
+        "SoftPairwiseLoss",
+    ],
     "drem_tf.metrics": ["GAUC", "HitRate", "MRR", "NDCG", "PairAccuracy", "RankStability"],
     "drem_tf.models": ["Ranker"],
     "drem_tf.wrapper": ["DremModel"],

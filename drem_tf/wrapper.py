@@ -82,7 +82,12 @@ class DremModel(keras.Model):
         names: Any = self.pxtrs if named else None
         self.scorer, self.variances = scorer, Variances(variance, kind, names)
         self.method_name, self.method_options = method, tuple((method_options or {}).items())
-        self.method = catalog.create(catalog.METHODS, method, **dict(self.method_options))
+        if method in catalog.FEEDBACK_METHODS:
+            raise ValueError(
+                f"The method {method!r} fits heads and a mix, not a scorer of your own. To put those in your "
+                "model, use drem_tf.layers.Heads and Mix with drem_tf.losses.FeedbackLoss."
+            )
+        self.method = catalog.create(catalog.OBJECTIVES, method, **dict(self.method_options))
         if self.method.needs_network:
             raise ValueError(
                 f"`method` must need only scores, not a backbone of ours. Received: method={method!r}"

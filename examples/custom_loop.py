@@ -1,4 +1,4 @@
-"""Depth 3: DrEM as published, from the layers and pure ops, in a training loop of your own."""
+"""DrEM as published, from the layers and pure ops, in a training loop of your own."""
 
 import keras
 import tensorflow as tf
@@ -12,17 +12,17 @@ batches = drem_tf.make_dataset(logs.table, logs.config, batch_size=32)
 variance = [0.1, 0.1, 0.2]
 
 scorer = keras.Sequential([keras.Input((None, 3)), drem_tf.layers.Logits(), keras.layers.Dense(1)])
-shake = drem_tf.layers.PerturbedTwin(variance, seed=0)
+perturb = drem_tf.layers.PerturbedTwin(variance, seed=0)
 optimizer, metric = keras.optimizers.Adam(0.05), drem_tf.metrics.GAUC()
 
 
 @tf.function(jit_compile=True, reduce_retracing=True)
 def step(pxtrs, mask):
-    twin = shake(pxtrs, training=True)
-    logits, twin_logits = (ops.masked(ops.to_logits(view), mask) for view in (pxtrs, twin))
+    twin = perturb(pxtrs, training=True)
+    logits, twin_logits = (ops.masked(ops.to_logits(each), mask) for each in (pxtrs, twin))
     wins = ops.robust_wins(logits, variance)  # They depend on no weight, so a dataset could cache them.
     with tf.GradientTape() as tape:
-        scores, twin_scores = (ops.squash(scorer(view)[..., 0]) for view in (pxtrs, twin))
+        scores, twin_scores = (ops.squash(scorer(each)[..., 0]) for each in (pxtrs, twin))
         consistency = ops.consistency_loss(scores, twin_scores, logits, twin_logits, wins.pairs)
         loss = tf.reduce_mean(ops.pair_loss(scores, logits, wins) + 0.3 * consistency)
     optimizer.apply(tape.gradient(loss, scorer.trainable_weights), scorer.trainable_weights)

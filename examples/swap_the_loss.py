@@ -1,4 +1,4 @@
-"""Depth 1: keep your model, and change only the loss in compile()."""
+"""Keep your model, and change only the loss in compile()."""
 
 import keras
 

@@ -1,4 +1,4 @@
-"""Depth 2: from a DataFrame to measured noise, then the whole of DrEM around a scorer with other features."""
+"""From a DataFrame to measured noise, then the whole of DrEM around a scorer with other features."""
 
 import keras
 
@@ -8,9 +8,8 @@ keras.utils.set_random_seed(0)
 logs = drem_tf.simulate(requests=1500, items=(5, 8), tasks=3)
 frame, config = logs.table.to_pandas(), logs.config  # Or your own, with drem_tf.Config.load("drem.toml").
 
-requests = drem_tf.load_requests(frame, config)
-noise = drem_tf.measure_noise([requests], config)
-batches = drem_tf.make_dataset(requests, config, noise, batch_size=64)
+noise = drem_tf.measure_noise(frame, config)
+batches = drem_tf.make_dataset(frame, config, noise, batch_size=64)
 
 feature = config.features.categorical[0]
 pxtrs, words = keras.Input((None, 3), name="pxtrs"), keras.Input((None,), dtype="string", name=feature)

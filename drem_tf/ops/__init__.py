@@ -4,7 +4,7 @@ B is requests, N item slots and K tasks. Scores are [B, N]; logits and labels ar
 means missing or padded. Everything is computed in float32, and B and N may be unknown when tracing.
 """
 
-from drem_tf.ops.losses import consistency_loss, pair_loss, squash, task_mean
+from drem_tf.ops.losses import consistency_loss, head_pair_loss, pair_loss, squash, task_mean
 from drem_tf.ops.noise import flip_probability, perturb, standard_normal
 from drem_tf.ops.pairs import count_pairs, pair_counts, pair_sums
 from drem_tf.ops.ranking import hit_rate, in_top_k, ndcg, ranks, reciprocal_rank, top_k_overlap
@@ -18,6 +18,7 @@ __all__ = [
     "flip_probability",
     "from_logits",
     "hard_wins",
+    "head_pair_loss",
     "hit_rate",
     "in_top_k",
     "masked",

@@ -6,15 +6,18 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from drem_tf.feedback.design import LEAST_NOISE_SHARE, PROBIT_SLOPE
 from drem_tf.internals import compiling
-from drem_tf.ops.grid import Operands, Sums, row_sums
+from drem_tf.ops.grid import Operands, Sums, by_task, row_sums, shape_of
 from drem_tf.ops.pairs import weighed, weight_operand
-from drem_tf.ops.scales import floats, present
-from drem_tf.ops.wins import Wins
+from drem_tf.ops.scales import floats, present, request_mean
+from drem_tf.ops.wins import Wins, soft_wins
 
 # log(2 / (1 + t)) for t from 0 to 1, within 2e-7. XLA's own logarithm would take a third of the loss's time.
 _NODES = (1 + np.polynomial.chebyshev.chebpts1(32)) / 2
 _LOG_SERIES = np.polyfit(_NODES, np.log(2 / (1 + _NODES)), 8).tolist()
+# A head whose variance in a request is below this counts as flat, which bounds the gradient of its scaling.
+_FLAT = 1e-3
 
 
 def squash(scores: tf.Tensor) -> tf.Tensor:
@@ -77,6 +80,51 @@ def pair_loss(
     scores = _centred(scores, logits)
     smooth = _logistic(scores, None, shares, item_weights, [logits], lambda d: tf.abs(d) > 0)
     return smooth - tf.reduce_sum(scores * tf.reduce_sum(wins.wins * shares[:, None], -1), -1)
+
+
+def head_pair_loss(
+    heads: tf.Tensor, logits: tf.Tensor, variance: tf.Tensor, item_weights: tf.Tensor | None = None
+) -> tf.Tensor:
+    """The soft-label pair loss of each task's head against that task's own order.
+
+    It is meant to hold a head to the upstream's order and not to its scale. So within each request, the head
+    is first scaled to the spread at which the upstream's own logits would meet the soft labels.
+
+    Args:
+        heads: [B, N, K] a score for each task.
+        logits: [B, N, K], with NaN where missing or padded.
+        variance: The variance of the noise on the logits: a number, [K] or [B, N, K].
+        item_weights: [B, N], if a pair is to count as the product of its items' weights.
+
+    Returns:
+        [B, K] each task's mean over its pairs, or 0 if it has none.
+
+    >>> logits = tf.constant([[[1.0], [0.0]]])
+    >>> [round(float(head_pair_loss(gain * logits, logits, 0.5)[0, 0]), 2) for gain in (1, 9, -1)]
+    [0.44, 0.44, 1.6]
+    """
+    logits = tf.stop_gradient(floats(logits))
+    known = present(logits)
+
+    def mean(values: tf.Tensor) -> tf.Tensor:
+        return request_mean(tf.where(known, values, math.nan))
+
+    def spread(values: tf.Tensor) -> tf.Tensor:
+        return mean(tf.square(values - mean(values)))
+
+    heads, signal = tf.where(known, floats(heads), 0.0), spread(logits)
+    variance = tf.where(known, tf.maximum(floats(variance), LEAST_NOISE_SHARE * signal), 0.0)
+    wanted = PROBIT_SLOPE * tf.sqrt(tf.math.divide_no_nan(signal, 2 * mean(variance)))
+    scores = heads * tf.stop_gradient(wanted) * tf.math.rsqrt(spread(heads) + _FLAT)
+
+    # Each task of each request becomes a list of its own.
+    requests, slots, tasks = shape_of(logits)
+    scores, logits, variance = (
+        tf.reshape(by_task(x), [requests * tasks, slots, 1]) for x in (scores, logits, variance)
+    )
+    weights = None if item_weights is None else tf.repeat(floats(item_weights), tasks, 0)
+    losses = pair_loss(scores[..., 0], logits, soft_wins(logits, variance, weights), None, weights)
+    return tf.reshape(losses, [requests, tasks])
 
 
 def consistency_loss(

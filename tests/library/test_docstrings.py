@@ -35,8 +35,6 @@ def test_help_is_complete_on_everything_public(kind):
     module = getattr(drem_tf, kind)
     for name in module.__all__:
         subject = getattr(module, name)
-        if subject.__module__ == "drem_tf.ops.scales":
-            continue
         assert ">>> " in subject.__doc__ and ("Returns:" in subject.__doc__ or name == "Wins"), name
         for argument in inspect.signature(subject.__init__ if name[0].isupper() else subject).parameters:
             assert argument in ("self", "args") or name == "Wins" or f"{argument}:" in subject.__doc__, name

@@ -9,6 +9,8 @@ from drem_tf import layers
 PXTRS = np.float32([[[0.5, 0.2], [0.501, np.nan], [0.1, 0.2]], [[0.3, 0.9], [0.6, 0.1], [-1, -1]]])
 MASK = PXTRS[..., 0] >= 0
 LAYERS = {
+    "Heads": layers.Heads,
+    "Mix": layers.Mix,
     "Logits": layers.Logits,
     "Ranks": layers.Ranks,
     "PaddingMask": layers.PaddingMask,
@@ -33,9 +35,12 @@ def test_values(mixed_precision):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_ragged_lists_and_a_saved_functional_model_give_the_same(name, tmp_path):
+    mask = MASK if name == "Mix" else None  # It takes logits, of which -1 is one.
     expected = LAYERS[name]()(PXTRS)
     assert LAYERS[name]().compute_output_shape(PXTRS.shape) == expected.shape
-    np.testing.assert_array_equal(LAYERS[name]()(tf.ragged.boolean_mask(PXTRS, MASK)), expected)
+    np.testing.assert_array_equal(
+        LAYERS[name]()(tf.ragged.boolean_mask(PXTRS, MASK)), LAYERS[name]()(PXTRS, mask=mask)
+    )
     pxtrs = keras.Input((None, 2))
     keras.Model(pxtrs, LAYERS[name]()(pxtrs)).save(tmp_path / "model.keras")
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras")(PXTRS), expected)

@@ -5,7 +5,7 @@ import tensorflow as tf
 from scipy import special
 
 from drem_tf import DremModel, NoiseModel, layers, losses, metrics
-from drem_tf.catalog import METHODS, create
+from drem_tf.catalog import OBJECTIVES, create
 from tests.library import scorers
 
 X = scorers.data()
@@ -138,7 +138,9 @@ def test_a_sequential_scorer_without_autocast_keeps_them_apart_too(mixed_precisi
         assert trained(np.float32([[[0.5], [0.501]]]), scorer, variance=0)[0] < 0
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if not create(METHODS, name).needs_network])
+@pytest.mark.parametrize(
+    "method", [name for name in OBJECTIVES if not create(OBJECTIVES, name).needs_network]
+)
 def test_every_method_that_needs_only_scores_trains(method):
     start = np.concatenate([weight.ravel() for weight in scorers.sequential().get_weights()])
     assert np.isfinite(weights := trained(X, scorers.sequential(), method=method)).all()
@@ -157,6 +159,7 @@ def test_logits_as_inputs_train_like_probabilities():
     "options, message",
     [
         ({"method": "dream"}, "Did you mean 'drem'"),
+        ({"method": "feedback"}, "layers.Heads"),
         ({"method": "uame"}, "method='uame'"),
         ({"method_options": {"twins_weight": 1}}, "Did you mean 'twin_weight'"),
         ({"pxtrs": "ctr"}, "pxtrs='ctr'"),
