@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drem_tf.data.requests import Requests
+from drem_tf.data.requests import Requests, as_text
 from drem_tf.io import cells
 
 _FRACTION = r"^-?(\d+\.\d+([eE][+-]?\d\d?)?|\d[eE][+-]\d\d?)$"
@@ -74,7 +74,8 @@ def matched(requests: Requests, vocabularies: Mapping[str, Vocabulary]) -> tuple
     table, unseen = requests.table, {}
     for name, vocabulary in vocabularies.items():
         values, unseen[name] = vocabulary.match(requests.text(name))
-        table = table.set_column(table.schema.get_field_index(name), name, values)
+        column = as_text(name) if as_text(name) in table.column_names else name
+        table = table.set_column(table.schema.get_field_index(column), column, values)
     return Requests(table, requests.offsets, requests.config), unseen
 
 

@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 
 from drem_tf.errors import InputError
 from drem_tf.io import cells, reader
-from drem_tf.io.files import replacing as replacing
 from drem_tf.io.text import codec_of
 
 # The metadata of a column of strings that are JSON text already.

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.data import categories, columns, grouping, logs, passthrough
 from drem_tf.data.requests import Requests
@@ -37,12 +38,10 @@ class Model:
     """
 
     def __init__(self, path: files.Path, weights: Mapping[str, float] | None = None) -> None:
-        from drem_tf.serving import ServedModel
-
-        self._served = ServedModel(path) if weights is None else ServedModel(path, weights=weights)
+        self._served = serving.ServedModel(path, weights)
         self._weights = dict(weights or {})
         self.folder, self.config = self._served.folder, self._served.config
-        known = getattr(self._served, "vocabularies", None) or {}
+        known = self._served.vocabularies or {}
         self._vocabularies = {name: categories.Vocabulary(values) for name, values in known.items()}
 
     def __repr__(self) -> str:

@@ -30,10 +30,10 @@ CONFIG = Config.parse(
 class CentredSum:
     """Stands in for an export. Like one, it scores an item against the rest of its request."""
 
-    folder, refused = "model", False
+    folder, refused, vocabularies = "model", False, None
     config = CONFIG
 
-    def __init__(self, folder):
+    def __init__(self, folder, weights):
         pass
 
     def __call__(self, requests):
