@@ -75,7 +75,7 @@ class Lines:
             raise WrongEncoding(self._encoding, self.next_line + text.count("\n", 0, error.start)) from None
         except UnicodeError:
             raise WrongEncoding(self._encoding, self.next_line) from None
-        if b"\0" in block[:100] and not self._unpacked:
+        if b"\0" in block[:4] and not self._unpacked:  # UTF-16 with no mark is also valid UTF-8.
             raise WrongEncoding(self._encoding, 1)
         self._unpacked += len(block)
         limits.check_unpacking(self._file.tell(), self._unpacked)
