@@ -62,12 +62,12 @@ def _to_arrow(values: tf.Tensor, type: pa.DataType) -> pa.Array:
     return pa.StringArray.from_buffers(len(values), pa.py_buffer(ends), pa.py_buffer(text))
 
 
-def write(requests: Requests, artifact_uri: str, split: str, shard: int, source: str) -> None:
+def write(records: Sequence[bytes], artifact_uri: str, split: str, shard: int, source: str) -> None:
     """Writes one file of a split. It appears whole, and is no more readable than the logs in `source`."""
     path = os.path.join(artifact_uri, f"Split-{split}", f"requests-{shard:05d}.gz")
     options = tf.io.TFRecordOptions("GZIP", compression_level=1)
     with files.replacing_path(path, [source]) as partial, tf.io.TFRecordWriter(partial, options) as writer:
-        for record in encode(requests):
+        for record in records:
             writer.write(record)
 
 

@@ -10,7 +10,7 @@ from tfx import v1 as tfx
 
 from beam import runners
 from beam.noise import noise_config
-from drem_tf.config import Config, Features, Task
+from drem_tf.config import Config, Task
 from drem_tf.data.splits import SPLITS
 from drem_tf.errors import InputError
 from drem_tf.jobs import folders
@@ -78,7 +78,7 @@ def build(
         )
     simulated = folders.is_simulated(data, out)
     incumbent = lineage.newest(out, simulated) if incumbent is None else incumbent
-    hashes, reading, yesterday = cache or Cache(), _for_reading(config), incumbent if window else ""
+    hashes, reading, yesterday = cache or Cache(), for_reading(config), incumbent if window else ""
     # The examples outlast a change of incumbent, unless that one needs more columns.
     widens = (
         lineage.is_open(incumbent) or incumbents.with_inputs_of(lineage.locate(incumbent), reading) != reading
@@ -102,7 +102,6 @@ def build(
     validator = ExampleValidator(
         statistics=statistics, schema=schema, config=_json(reading), incumbent=incumbent
     )
-    reading = reading.model_copy(update={"features": config.features})
     noise_gen = NoiseGen(
         examples=examples,
         config=_json(noise_config(reading.model_copy(update={"noise": config.noise}))),
@@ -112,8 +111,8 @@ def build(
         incumbent=yesterday,
     )
     transformer = tfx.components.Transform(
-        examples=examples,
-        schema=schema,
+        examples=example_gen.outputs["counts"],
+        schema=example_gen.outputs["counts_schema"],
         preprocessing_fn=f"{transform.__name__}.preprocessing_fn",
         custom_config={"config": _json(reading)},
         splits_config=tfx.proto.SplitsConfig(analyze=[train], transform=[]),
@@ -171,12 +170,12 @@ def is_local(beam_args: Sequence[str]) -> bool:
     return options["runner"] == runners.LOCAL or options["environment_type"] == "LOOPBACK"
 
 
-def _for_reading(config: Config) -> Config:
+def for_reading(config: Config) -> Config:
     """Only the settings that reading depends on, so that tuning the rest leaves its cache valid."""
     return Config(
-        data=config.data.model_copy(update={"formula": None}),
+        data=config.data,
         tasks={name: _without_amounts(task) for name, task in config.tasks.items()},
-        features=Features(categorical=config.features.categorical, numeric=config.features.numeric),
+        features=config.features,
     ).replace(noise={"segments": config.noise.segments}, evaluation={"slices": config.evaluation.slices})
 
 

@@ -11,10 +11,12 @@ import ml_metadata
 import tensorflow as tf
 from tfx import v1 as tfx
 
-from beam import runners, shards
+from beam import runners
 from drem_tf.config import Config, ConfigLike
 from drem_tf.errors import InputError
+from drem_tf.evaluation.formulas import check_production
 from drem_tf.io import files
+from drem_tf.io.folders import table_files
 from drem_tf.jobs import folders
 from drem_tf.jobs.outcome import Outcome
 from drem_tf.jobs.publishing import days, incumbents
@@ -23,7 +25,7 @@ from drem_tf.version import VERSION
 from tfx_pipeline import artifacts as artifact_files
 from tfx_pipeline import lineage, pipeline, progress
 from tfx_pipeline import window as windows
-from tfx_pipeline.components import pusher
+from tfx_pipeline.components import example_gen, pusher
 
 log = logging.getLogger(__name__)
 
@@ -61,21 +63,21 @@ def run(
             "TF_CONFIG names several workers, and `drem run` trains on one machine. Use `drem fit`."
         )
     check_options(config)
+    check_production(config)
     data, out = files.absolute(data), files.absolute(out).rstrip("/")
     if window:
         data = days.newest(data)
         log.info("Taking the logs of %s", days.date_of(data))
     simulated, root = folders.is_simulated(data, out), _root(out, artifacts, args)
-    pieces, _ = shards.plan(data, config)
+    fingerprint = f"{VERSION}-{files.fingerprint(table_files(data))}"
+    example_gen.plan(
+        data, pipeline.for_reading(config), fingerprint
+    )  # It refuses a table that lacks a column.
     folders.claim(out, "run")
     metadata = str(folders.state(out) / ("" if files.is_url(out) else "pipeline") / "metadata.sqlite")
 
     with folders.locked(out):
         incumbent = incumbents.find(out, simulated)
-        paths = {piece.path for piece in pieces}
-        fingerprint = (
-            f"{VERSION}-{files.fingerprint(file for file in files.find(data) if file.path in paths)}"
-        )
         earlier = windows.earlier_days(days.date_of(data), window, out, config, incumbent) if window else {}
         history = files.fingerprint(file for path in earlier.values() for file in files.find(path))
         recipe = hashlib.sha256(repr((fingerprint, config.model_dump_json(), window, history)).encode())

@@ -11,6 +11,7 @@ from tfx import v1 as tfx
 from beam import runners
 from drem_tf.config import Config, ConfigLike
 from drem_tf.errors import InputError, suggest
+from drem_tf.evaluation.formulas import check_production
 from drem_tf.io import files
 from drem_tf.models import check_options
 from tfx_pipeline import pipeline, progress, step
@@ -49,7 +50,8 @@ def write(
     if not spec.endswith((".json", ".yaml", ".yml")):
         raise InputError(f"--compile must name a .json or .yaml file, not {spec}.")
     check_options(config)
-    for name in getattr(config, "resources", {}).keys() - {_EVERY_STEP, *progress.STEPS}:
+    check_production(config)
+    for name in config.resources.keys() - {_EVERY_STEP, *progress.STEPS}:
         raise InputError(
             f"resources: {name!r} is not a step. {suggest(name, [_EVERY_STEP, *progress.STEPS])}"
         )
@@ -78,11 +80,7 @@ def _resources(config: Config, name: str) -> Resources:
     """Vertex AI picks a machine by the limits, and Kubernetes places a pod by the requests."""
     wanted = {}
     for key in _EVERY_STEP, name:
-        wanted |= (
-            getattr(config, "resources", {})[key].model_dump(exclude_none=True)
-            if key in getattr(config, "resources", {})
-            else {}
-        )
+        wanted |= config.resources[key].model_dump(exclude_none=True) if key in config.resources else {}
     cpus, memory = wanted.get("cpus"), wanted.get("memory_gb")
     resources = Resources(cpu_limit=cpus, cpu_request=cpus, memory_limit=memory, memory_request=memory)
     if wanted.get("gpus"):

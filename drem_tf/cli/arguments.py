@@ -77,6 +77,14 @@ def parser() -> argparse.ArgumentParser:
         )
         add("--seed", type=int, metavar="N", help="the training seed")
 
+    def weights(add: Callable) -> None:
+        add(
+            "--weights",
+            type=task_weights,
+            metavar="TASK=N,...",
+            help="other weights for some tasks, such as pctr=1,pltr=3; the rest keep theirs",
+        )
+
     def force(add: Callable) -> None:
         add("--force", action="store_true", help="publish the model even if it is refused, and record that")
 
@@ -127,12 +135,7 @@ def parser() -> argparse.ArgumentParser:
     add("--explain", action="store_true", help="add each task's share of the score, and the remainder")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', where a text file leaves it open")
     add("--encoding", metavar="NAME", help=_ENCODING)
-    add(
-        "--weights",
-        type=task_weights,
-        metavar="TASK=N,...",
-        help="other weights for some tasks, such as pctr=1,pltr=3; the rest keep theirs",
-    )
+    weights(add)
 
     add = command(
         "evaluate", "judge a trained model on new logs, and show what has drifted since its training"
@@ -141,6 +144,7 @@ def parser() -> argparse.ArgumentParser:
     add("--data", required=True, help=_DATA)
     add("--out", required=True, metavar="DIR", help="another folder, for report.html and metrics.json")
     add("--config", help="a config for these logs (default: the one that the model was trained with)")
+    weights(add)
 
     add = command("export", "write a model in a form that needs no TensorFlow")
     add("--model", required=True, metavar="DIR", help=_MODEL)

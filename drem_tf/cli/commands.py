@@ -76,7 +76,7 @@ def noise(args: Namespace, console: Console) -> None:
 
 
 def score(args: Namespace, console: Console) -> None:
-    options = {n: value for n in ("explain", "decimal", "weights", "encoding") if (value := getattr(args, n))}
+    options = {name: getattr(args, name) for name in ("explain", "decimal", "weights", "encoding")}
     if args.beam_args or "://" in args.data or "://" in args.out:
         from beam import jobs
 
@@ -93,8 +93,9 @@ def evaluate(args: Namespace, console: Console) -> None:
     from drem_tf.jobs.evaluate import evaluate
     from drem_tf.report import terminal
 
-    console.print(terminal.summary(evaluate(args.model, args.data, args.out, config).results))
-    console.out(f"\nReport  {os.path.join(args.out, 'report.html')}")
+    evaluation = evaluate(args.model, args.data, args.out, config, args.weights)
+    console.print(terminal.summary(evaluation.results))
+    console.out(f"\nReport  {evaluation.report}")
 
 
 def export(args: Namespace, console: Console) -> None:

@@ -5,7 +5,9 @@ import functools
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import keras
 
 from drem_tf import evaluation, serving, training
 from drem_tf.config import Config, ConfigLike
@@ -23,7 +25,14 @@ from drem_tf.noise import measure_noise
 log = logging.getLogger(__name__)
 
 
-def fit(data: Source, config: ConfigLike, out: files.Path, *, force: bool = False) -> Outcome | None:
+def fit(
+    data: Source,
+    config: ConfigLike,
+    out: files.Path,
+    *,
+    force: bool = False,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> Outcome | None:
     """Trains a model, judges it, and publishes it if the gate accepts it.
 
     An accepted model becomes the next version in `out`/serving. A refused one goes to `out`/refused, and
@@ -34,10 +43,17 @@ def fit(data: Source, config: ConfigLike, out: files.Path, *, force: bool = Fals
         config: A `Config`, a mapping of settings, or the path of a TOML file.
         out: The folder for the model and its report.
         force: Whether to publish the model even if it is refused.
+        callbacks: Keras callbacks, such as `TensorBoard`, which get the losses of each epoch.
 
     Returns:
         The verdict and the measurements, with a `score` method that works for a refused model too. Among
         several workers (TF_CONFIG), all but the chief write nothing and get None.
+
+    Example:
+        >>> logs = drem_tf.simulate(requests=2000, tasks=2)
+        >>> fitted = drem_tf.fit(logs.table.to_pandas(), logs.config, "ranker")  # doctest: +SKIP
+        >>> fitted.accepted, fitted.model  # doctest: +SKIP
+        (True, 'ranker/serving/1')
     """
     config, strategy = Config.of(config), training.default_strategy()
     check_options(config)
@@ -55,7 +71,7 @@ def fit(data: Source, config: ConfigLike, out: files.Path, *, force: bool = Fals
         noise = measure_noise(train, config)
         statistics = FeatureStatistics.of(train, config)
         ranker, history = training.train(
-            config, statistics, noise, train, logs.split("validation"), strategy=strategy
+            config, statistics, noise, train, logs.split("validation"), strategy=strategy, callbacks=callbacks
         )
         if not training.is_chief(strategy):
             return None
@@ -92,5 +108,5 @@ def _test_requests(data: Source, logs: Logs, incumbent: str | None) -> Iterator[
 
 
 def _period(logs: Logs) -> list[float]:
-    summary = functools.reduce(SplitSummary.merge, map(SplitSummary.of, logs.split("train")))
+    summary = functools.reduce(SplitSummary.merge, map(SplitSummary.of, logs.all()))
     return publishing.period(summary, logs.config)

@@ -12,12 +12,13 @@ from typing import Any
 from drem_tf.io import files
 from drem_tf.jobs import publishing
 from drem_tf.jobs.score import Model, load
+from drem_tf.report import Judgement
 from drem_tf.serving import versions
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """A trained model with its verdict, whether or not it was published.
+@dataclass(frozen=True, repr=False)
+class Outcome(Judgement):
+    """A trained model with its verdict, whether or not it was published. A notebook shows it as a table.
 
     Attributes:
         results: The content of its metrics.json.
@@ -25,7 +26,6 @@ class Outcome:
         report: The path of its report.html.
     """
 
-    results: dict[str, Any]
     model: str
     report: str
     _scored_from: str = field(compare=False, repr=False)
@@ -41,10 +41,6 @@ class Outcome:
         outcome = cls(results, model, os.path.join(model, publishing.REPORT), copy)
         weakref.finalize(outcome, shutil.rmtree, copy, ignore_errors=True)
         return outcome
-
-    @property
-    def accepted(self) -> bool:
-        return self.results["verdict"]["accepted"]
 
     @property
     def forced(self) -> bool:
@@ -68,6 +64,9 @@ class Outcome:
             The columns `score` and `rank`, in the table's row order.
         """
         return self._scorer.score(table, explain, weights)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__().removesuffix('>')} It is in {self.model}.>"
 
     @functools.cached_property
     def _scorer(self) -> Model:

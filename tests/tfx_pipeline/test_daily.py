@@ -1,6 +1,6 @@
 """Four days into one folder, in the order 2, 3, 1, 4. On day 4 the predictions belong to other rows.
 
-The folder is on an object store, and each day starts on a fresh machine.
+The logs and the folder are on an object store, and each day starts on a fresh machine.
 """
 
 import uuid
@@ -26,7 +26,7 @@ def daily(tmp_path_factory):
     folder, store = tmp_path_factory.mktemp("daily"), f"memory://{uuid.uuid4().hex}"
     out, outcomes, served, logs = f"{store}/out", {}, {}, {}
 
-    def run(number, data=folder / "logs"):
+    def run(number, data=f"{store}/logs"):
         with pytest.MonkeyPatch.context() as patch, runs.progress() as logs[number]:
             patch.setenv("XDG_STATE_HOME", str(folder / f"state-{number}"))
             return runner.run(data, config, out, window=7)
@@ -42,7 +42,7 @@ def daily(tmp_path_factory):
             order = np.random.default_rng(0).permutation(len(table))
             for task in config.tasks:
                 table = tables.replaced(table, task, table[task].take(order).combine_chunks())
-        day = tables.write(table, folder / "logs" / f"dt={DAYS[number]}")
+        files.copy(tables.write(table, folder / str(number)), day := f"{store}/logs/dt={DAYS[number]}")
         outcomes[number] = run(number, day) if number == 1 else run(number)
         served[number] = runs.in_use(out)
     return SimpleNamespace(

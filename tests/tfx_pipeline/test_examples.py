@@ -61,7 +61,7 @@ def test_chunks_are_bounded_and_can_be_read_again(tmp_path, monkeypatch):
     monkeypatch.setattr("drem_tf.data.grouping.SHARD_ROWS", 499)
     (source := tmp_path / "logs.csv").touch(0o600)
     requests = requests_of([(str(n // 2), 0.5, "x") for n in range(1200)])
-    examples.write(requests, str(tmp_path), "train", 0, str(source))
+    examples.write(examples.encode(requests), str(tmp_path), "train", 0, str(source))
     assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("Split-train/*")] == [0o600]
     chunks = examples.Chunks(examples.files_in(str(tmp_path / "Split-train")), CONFIG)
     assert [len(chunk) for chunk in chunks] == [len(chunk) for chunk in chunks] == [250, 250, 100]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -103,7 +104,7 @@ def test_the_noise_is_measured_on_the_training_split_alone(first):
 def test_transforms_analyzers_give_the_statistics_of_fit(first):
     ours = Ranker.load(runs.artifact(first.out, "Trainer", "model") / "ranker.keras").statistics
     theirs = FeatureStatistics.of(first.logs.split("train"), first.config)
-    assert ours.vocabularies == theirs.vocabularies
+    assert (ours.vocabularies, ours.edges) == (theirs.vocabularies, theirs.edges)
     assert ours.vocabularies["类别"] and not ours.vocabularies["token"]
     tables.assert_same_json([ours.means, ours.variances], [theirs.means, theirs.variances], 1e-5)
 
@@ -143,7 +144,7 @@ def test_an_emptied_serving_folder_is_filled_again_from_the_cache(first, again):
 
 def test_no_users_value_is_in_a_file_that_ships_or_in_the_statistics(first):
     for path, content in runs.contents(first.out).items():
-        assert SECRET.encode() not in content or "/ExampleGen/examples/" in path, path
+        assert SECRET.encode() not in content or re.search("/ExampleGen/(examples|counts)/", path), path
 
 
 def test_another_seed_keeps_the_data_steps_and_going_back_publishes_the_first_model_again(first, again):

@@ -1,6 +1,9 @@
 """ExampleGen: the flat table becomes one example per request, in three splits."""
 
+import functools
 import logging
+import os
+from typing import NamedTuple
 
 import apache_beam as beam
 from tfx.types import artifact_utils
@@ -12,18 +15,22 @@ from beam.merging import Merge
 from drem_tf.config import Config
 from drem_tf.data import splits
 from drem_tf.data.census import Census
-from drem_tf.data.requests import Requests
+from drem_tf.data.statistics import FeatureCounts
 from drem_tf.errors import InputError
+from drem_tf.evaluation.formulas import check_production
+from drem_tf.io import files
 from drem_tf.io.reader import Piece
 from drem_tf.jobs import publishing
 from drem_tf.jobs.publishing import days, incumbents
 from tfx_pipeline import artifacts, lineage, progress
 from tfx_pipeline import examples as coding
 from tfx_pipeline import sample as sampling
+from tfx_pipeline.components import transform
 
 CENSUS = "census.json"
 PERIOD = "period.json"
 SOURCE = "source.json"
+TRAIN = splits.SPLITS[0]
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +39,8 @@ log = logging.getLogger(__name__)
 def ExampleGen(
     examples: OutputArtifact[standard.Examples],
     sample: OutputArtifact[standard.Examples],
+    counts: OutputArtifact[standard.Examples],
+    counts_schema: OutputArtifact[standard.Schema],
     data: Parameter[str],
     fingerprint: Parameter[str],
     config: Parameter[str],
@@ -41,21 +50,24 @@ def ExampleGen(
 ) -> None:
     """The examples also hold the columns that only the incumbent takes, so that the gate can score it.
 
+    `sample` is StatisticsGen's input and `counts` is Transform's.
     `fingerprint` is there for the cache, which would otherwise not see that the files have changed.
     """
     progress.announce("ExampleGen")
     settings, rival = Config.from_json(config), lineage.locate(incumbent)
     data = days.newest(data) if daily else data
-    for artifact, names in (examples, splits.SPLITS), (sample, [sampling.SPLIT]):
+    for artifact, names in (examples, splits.SPLITS), (sample, [sampling.SPLIT]), (counts, [TRAIN]):
         artifact.split_names = artifact_utils.encode_split_names(list(names))
         artifact.set_string_custom_property("input_fingerprint", fingerprint)
         artifact.set_string_custom_property("payload_format", "FORMAT_TF_EXAMPLE")
     source = {"day": days.date_of(data), "incumbent": incumbents.identity(rival)}
     artifacts.write_json(examples.uri, SOURCE, source)
+    files.write(os.path.join(counts_schema.uri, "schema.pbtxt"), str(transform.SCHEMA))
+    outputs = Outputs(examples.uri, sample.uri, counts.uri)
 
     def write(reading: Config) -> None:
         with runners.running(pipeline := beam.Pipeline(options=beam_pipeline.options)):
-            pipeline | WriteExamples(*shards.plan(data, reading), examples.uri, sample.uri, settings)
+            pipeline | WriteExamples(*plan(data, reading, fingerprint), settings, outputs)
 
     if (wider := incumbents.with_inputs_of(rival, settings)) != settings:
         try:
@@ -65,43 +77,60 @@ def ExampleGen(
     return write(settings)
 
 
+def plan(data: str, config: Config, fingerprint: str) -> tuple[list[Piece], Config]:
+    """`shards.plan`, which is not done again for the same files if the runner has just done it."""
+    return _planned(data, config.model_dump_json(), fingerprint) if fingerprint else shards.plan(data, config)
+
+
+@functools.lru_cache(maxsize=1)
+def _planned(data: str, config: str, fingerprint: str) -> tuple[list[Piece], Config]:
+    return shards.plan(data, Config.from_json(config))
+
+
+class Outputs(NamedTuple):
+    """The folders of ExampleGen's three sets of examples."""
+
+    examples: str
+    sample: str
+    counts: str
+
+
 class WriteExamples(beam.PTransform):
-    """Writes the examples of each split, the table's census and the sample.
+    """Writes the examples of each split, the table's census, the sample and the training split's counts.
 
     Args:
         pieces: The table.
         reading: The config that names the columns to read.
-        uri: The folder of the examples.
-        sample_uri: The folder of the sample.
         config: The model's config, whose columns the census counts.
+        outputs: Where to write.
     """
 
-    def __init__(
-        self, pieces: list[Piece], reading: Config, uri: str, sample_uri: str, config: Config
-    ) -> None:
+    def __init__(self, pieces: list[Piece], reading: Config, config: Config, outputs: Outputs) -> None:
         super().__init__()
-        self._read, self._uris = shards.ReadShards(pieces, reading), (uri, sample_uri)
+        self._read, self._outputs = shards.ReadShards(pieces, reading), outputs
         self._config, self._source = config.model_copy(update={"data": reading.data}), pieces[0].path
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
         grouped = start | self._read
-        plan = (
+        cuts = (
             grouped
             | beam.Map(_summarise, self._config)
             | Merge(self._read.count)
-            | beam.Map(_plan, self._config, self._uris[0])
+            | beam.Map(_cuts, self._config, self._outputs.examples)
         )
         return grouped | beam.Map(
-            _write, self._config, self._uris, self._source, beam.pvalue.AsSingleton(plan)
+            _write, self._config, self._outputs, self._source, beam.pvalue.AsSingleton(cuts)
         )
 
 
 def _summarise(shard: shards.Shard, config: Config) -> tuple[int, tuple]:
     number, requests = shards.grouped(shard, config)
+    check_production(config, [requests])
     return number, (Census.of(requests), splits.SplitSummary.of(requests))
 
 
-def _plan(totals: tuple, config: Config, uri: str) -> tuple[splits.Cutoffs, float]:
+def _cuts(totals: tuple, config: Config, uri: str) -> tuple[splits.Cutoffs, float]:
+    """Where the splits are cut, and the share of the requests that is sampled."""
     census, summary = totals
     census.require_pairs(config)
     artifacts.write_json(uri, CENSUS, census.to_dict())
@@ -110,15 +139,15 @@ def _plan(totals: tuple, config: Config, uri: str) -> tuple[splits.Cutoffs, floa
 
 
 def _write(
-    shard: shards.Shard,
-    config: Config,
-    uris: tuple[str, str],
-    source: str,
-    plan: tuple[splits.Cutoffs, float],
+    shard: shards.Shard, config: Config, outputs: Outputs, source: str, cuts: tuple[splits.Cutoffs, float]
 ) -> None:
-    (number, requests), (cutoffs, share) = shards.grouped(shard, config), plan
-    parts: list[tuple[Requests, str, str]] = [(sampling.of(requests, share), uris[1], sampling.SPLIT)]
-    parts += [(part, uris[0], name) for name, part in splits.split(requests, cutoffs).items()]
-    for part, uri, name in parts:
+    (number, requests), (cutoffs, share) = shards.grouped(shard, config), cuts
+    for name, part in splits.split(requests, cutoffs).items():
         if len(part):
-            coding.write(part, uri, name, number, source)
+            coding.write(coding.encode(part), outputs.examples, name, number, source)
+        if len(part) and name == TRAIN:
+            coding.write(
+                [transform.encode(FeatureCounts.of(part, config))], outputs.counts, name, number, source
+            )
+    if len(sample := sampling.of(requests, share)):
+        coding.write(coding.encode(sample), outputs.sample, sampling.SPLIT, number, source)

@@ -36,7 +36,7 @@ def run_fn(args: tfx.components.FnArgs) -> None:
 
     ranker, history = training.train(
         config,
-        read_statistics(args.transform_graph_path, config),
+        read_statistics(args.transform_graph_path),
         noise,
         examples.Chunks(train, config),
         examples.Chunks(validation, config),

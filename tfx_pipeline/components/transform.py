@@ -1,72 +1,73 @@
-"""What Transform runs: analyzers for the feature statistics.
+"""What Transform runs: an analyzer that turns the shards' counts into vocabularies, bins and scales.
 
-It writes no examples. The model does its own encoding from the statistics, so no Transform graph is served.
+ExampleGen counts each shard while it has the rows in memory, which spares Transform a pass over all of them.
+No examples are transformed: the model encodes raw ones itself, so no Transform graph is served.
 """
 
-from collections.abc import Mapping
+import dataclasses
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import apache_beam as beam
+import numpy as np
 import tensorflow as tf
 import tensorflow_transform as tft
+from tensorflow_metadata.proto.v0 import schema_pb2
 
+from beam.merging import MergeFn
 from drem_tf.config import Config
-from drem_tf.io import cells
-from drem_tf.models.statistics import FeatureStatistics, summarised
+from drem_tf.data.statistics import FeatureCounts, FeatureStatistics
+from drem_tf.io import spill
+from tfx_pipeline import progress
 
-# Transform hands on a number only as a feature, so the moments are its one output, under this name.
-_MOMENTS = "drem_tf.moments"
-# Transform's stand-in for an empty vocabulary.
-_NO_VALUE = "49d0cd50-04bb-48c0-bc6f-5b575dce351a"
+_COUNTS, _STATISTICS = "counts", "statistics"
+# Of Transform's input: an example for each shard, whose one feature holds the parts of its `FeatureCounts`.
+SCHEMA = schema_pb2.Schema(feature=[schema_pb2.Feature(name=_COUNTS, type=schema_pb2.BYTES)])
+
+
+def encode(counts: FeatureCounts) -> bytes:
+    """The example for one shard's counts."""
+    np.savez(arrays := io.BytesIO(), sums=counts.sums, keys=counts.keys, sample=counts.sample)
+    parts = [arrays.getvalue(), *(spill.pack(table) for [table] in counts.holders.values())]
+    feature = tf.train.Feature(bytes_list=tf.train.BytesList(value=parts))
+    return tf.train.Example(features=tf.train.Features(feature={_COUNTS: feature})).SerializeToString()
 
 
 def preprocessing_fn(inputs: Mapping[str, tf.SparseTensor], custom_config: dict[str, Any]) -> dict[str, Any]:
-    config = Config.from_json(custom_config["config"])
-    features = config.features
-    for index, name in enumerate(features.categorical):
-        values = inputs[name].values
-        tft.vocabulary(
-            tf.boolean_mask(values, tf.not_equal(values, "")),
-            top_k=features.max_vocabulary,
-            frequency_threshold=features.min_count,
-            vocab_filename=f"vocabulary_{index}",
-            file_format="tfrecord_gzip",  # The text format drops values that hold a line break.
-        )
-    moments = _moments(summarised(config, {name: _numbers(inputs[name].values) for name in _numeric(config)}))
-    return {_MOMENTS: tf.cast(moments, tf.float32)[None]}
+    """Its one output is the JSON of the `FeatureStatistics`, which `read_statistics` takes from the graph."""
+    progress.announce("Transform")
+    analyzer = _Analyze(custom_config["config"])
+    [text] = tft.experimental.ptransform_analyzer(
+        [tf.sparse.to_dense(inputs[_COUNTS])], analyzer, [tf.string], [[1]]
+    )
+    return {_STATISTICS: tf.identity(text)}
 
 
-def read_statistics(graph: str, config: Config) -> FeatureStatistics:
-    """The analyzers' results, from Transform's graph."""
-    output = tft.TFTransformOutput(graph)
-    vocabularies = {}
-    for index, name in enumerate(config.features.categorical):
-        values = map(bytes.decode, output.vocabulary_by_name(f"vocabulary_{index}"))
-        vocabularies[name] = [value for value in values if value != _NO_VALUE]
-    moments = output.transform_raw_features({})[_MOMENTS][0].numpy().tolist()
-    names = summarised(config, dict.fromkeys(_numeric(config), tf.zeros([0])))
-    return FeatureStatistics(vocabularies, *(dict(zip(names, row, strict=True)) for row in moments))
+def read_statistics(graph: str) -> FeatureStatistics:
+    """The analyzer's result, from the folder of Transform's graph."""
+    [text] = tft.TFTransformOutput(graph).transform_raw_features({})[_STATISTICS].numpy()
+    return FeatureStatistics(**json.loads(text))
 
 
-def _numeric(config: Config) -> list[str]:
-    return [*config.tasks, *config.features.numeric]
+class _Analyze(beam.PTransform):
+    def __init__(self, config: str) -> None:
+        super().__init__()
+        self._config = config
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        counts = batches | beam.FlatMap(_decode, Config.from_json(self._config))
+        return counts | beam.CombineGlobally(MergeFn()).without_defaults() | beam.Map(_statistics)
 
 
-def _numbers(values: tf.Tensor) -> tf.Tensor:
-    """A numeric feature that is also a slice or a segment is stored as text."""
-    if values.dtype != tf.string:
-        return values
-    values = tf.strings.lower(tf.strings.strip(values))
-    for word, number in cells.WORDS.items():
-        values = tf.where(tf.equal(values, word), number, values)
-    return tf.strings.to_number(values)
+def _decode(batch: Sequence[np.ndarray], config: Config) -> Iterator[FeatureCounts]:
+    for arrays, *tables in batch[0]:
+        holders = {
+            name: [spill.unpack([t])] for name, t in zip(config.features.categorical, tables, strict=True)
+        }
+        yield FeatureCounts(config, holders, **np.load(io.BytesIO(arrays)))
 
 
-def _moments(scaled: Mapping[str, tf.Tensor]) -> tf.Tensor:
-    """[2, C] means, then variances. From sums, as `tft.mean` turns NaN once two batches lack a column."""
-    values = tf.cast(tf.stack(list(scaled.values()), -1), tf.float64)
-    present = ~tf.math.is_nan(values)
-    values = tf.where(present, values, tf.zeros_like(values))
-    terms = tf.stack([tf.cast(present, tf.float64), values, tf.square(values)], 1)
-    count, total, squares = tf.unstack(tft.sum(terms, reduce_instance_dims=False), 3)
-    means, mean_squares = tf.math.divide_no_nan(total, count), tf.math.divide_no_nan(squares, count)
-    return tf.stack([means, tf.nn.relu(mean_squares - tf.square(means))])
+def _statistics(counts: FeatureCounts) -> np.ndarray:
+    return np.array([json.dumps(dataclasses.asdict(counts.statistics())).encode()], object)
