@@ -9,7 +9,7 @@ from drem_tf.config import Kind
 # Below this, a logarithm goes on at a gentle slope. Tiny values so keep their order, while an exact 0 or 1
 # lands at -17.5 or 17.5, where it does not swamp the other tasks.
 EPSILON = 1e-6
-_TAIL_SLOPE = 0.05
+_KNEE, _TAIL_SLOPE = float(np.log(EPSILON)), 0.05
 _SMALLEST = 1e-37  # Processors may take anything smaller for 0.
 
 
@@ -23,15 +23,20 @@ def to_logits(values: Any, kind: Kind, xp: Any = np) -> Any:
     return _log(values, xp) if kind == "amount" else values
 
 
-def from_logits(logits: np.ndarray, kind: Kind) -> np.ndarray:
-    """The inverse of `to_logits`, for values of at least `EPSILON`."""
+def from_logits(logits: Any, kind: Kind, xp: Any = np) -> Any:
+    """The inverse of `to_logits`."""
+    if kind == "logit":
+        return logits
+    logs = xp.where(logits < _KNEE, _KNEE + (logits - _KNEE) / _TAIL_SLOPE, logits)
     with np.errstate(over="ignore"):
-        if kind == "probability":
-            return 1 / (1 + np.exp(-logits))
-        return np.exp(logits) if kind == "amount" else logits
+        if kind == "amount":
+            return xp.exp(logs)
+        logs = xp.where(logits > -_KNEE, (logits + _KNEE) / _TAIL_SLOPE - _KNEE, logs)
+        # The bound is below `_SMALLEST`, and keeps a gradient finite.
+        return 1 / (1 + xp.exp(xp.where(logs < -87.0, 87.0, -logs)))
 
 
 def _log(values: Any, xp: Any) -> Any:
     # What `maximum` does with NaN depends on the device and the compiler.
-    logs, knee = xp.log(xp.where(values < _SMALLEST, _SMALLEST, values)), float(np.log(EPSILON))
-    return xp.where(logs < knee, knee + _TAIL_SLOPE * (logs - knee), logs)
+    logs = xp.log(xp.where(values < _SMALLEST, _SMALLEST, values))
+    return xp.where(logs < _KNEE, _KNEE + _TAIL_SLOPE * (logs - _KNEE), logs)

@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 
 # A part ends once it has this many labels on shown rows, or this many predictions in all.
 _PART_LABELS, _PART_PREDICTIONS = 1_200_000, 12_000_000
-_MOST_STEPS, _LATER_STEPS = 8, 2
+_MOST_STEPS, _LATER_STEPS = 6, 2
 # In nats. A step that gains less on every task ends a fit, and a smaller lead on validation is no lead.
-_SETTLED, _CLEAR_LEAD = 1.0, 1.0
+_SETTLED, _CLEAR_LEAD = 10.0, 1.0
 _FIXED = 1e8  # a precision that holds a coefficient where it is
 
 
@@ -126,20 +126,30 @@ class _Solver:
             prior, fitted = self._with_strengths(rows, len(requests))
         pairs = self._pairs(requests, rows, fitted.mean)
 
-        def candidate(prior: Gaussian, weight: float, start: Gaussian) -> Gaussian:
+        def candidate(
+            prior: Gaussian, weight: float | np.ndarray, start: Gaussian, most: int = _MOST_STEPS
+        ) -> Gaussian:
             weights = np.where(design.labelled, weight, design.measured).astype(np.float32)
             data = [
                 part for part in (rows, replace(pairs, weights=pairs.weights * weights)) if part.weights.any()
             ]
-            return self.solve(data, prior, start.mean) if data else start
+            return self.solve(data, prior, start.mean, most) if data else start
 
-        weights = self._options.pair_weights[: None if self._validation else 1]
-        fitted = candidate(prior, weights[0], fitted)
-        for weight in weights[1:] if design.labelled.any() else ():
-            fitted = self._better(fitted, candidate(prior, weight, fitted))
+        # From the weakest up, as each is then a good start for the next. A stronger one wins a close call.
+        weights = sorted(self._options.pair_weights)[
+            : None if self._validation and design.labelled.any() else 1
+        ]
+        fitted = latest = candidate(prior, weights[0], fitted)
+        chosen = np.full(design.tasks, weights[0])
+        for weight in weights[1:]:
+            latest = candidate(prior, weight, latest, _LATER_STEPS)
+            fitted, taken = self._better(latest, fitted)
+            chosen[taken] = weight
+            if not taken.any():
+                break
         if earlier and earlier.fits(design):
             log.info("Starting from the last model")
-            fitted = self._better(candidate(earlier.added_to(prior, design), weights[0], fitted), fitted)
+            fitted, _ = self._better(candidate(earlier.added_to(prior, design), chosen, fitted), fitted)
         elif earlier:
             log.info("The last model differs: starting afresh")
         return prior, fitted
@@ -211,24 +221,26 @@ class _Solver:
         weights = np.where(design.labelled, feedback / (curvature + 1e-9), 1)
         return replace(pairs, weights=pairs.weights * weights.astype(np.float32))
 
-    def _better(self, preferred: Gaussian, other: Gaussian) -> Gaussian:
-        """For each task, `preferred` unless `other` is clearly better on the validation requests."""
+    def _better(self, preferred: Gaussian, other: Gaussian) -> tuple[Gaussian, np.ndarray]:
+        """For each task, `preferred` unless `other` is clearly better on validation; and [K] where it was kept."""
         kept = self._validation_loss(other.mean) > self._validation_loss(preferred.mean) - _CLEAR_LEAD
         return Gaussian(
             preferred.mean.where(kept, other.mean),
             np.where(kept[:, None, None], preferred.dense_precision, other.dense_precision),
             np.where(kept, preferred.table_precision, other.table_precision),
-        )
+        ), kept
 
     def _validation_loss(self, point: Point) -> np.ndarray:
-        """[K] the loss on validation feedback, once each request's own effect has taken one Newton step."""
+        """[K] the loss on validation feedback, with each request's own effect integrated out (Laplace)."""
         rows, shared = self._validation, self._design.starts[-1]
         if rows is None:
             return np.zeros(self._design.tasks)
         table = np.pad(point.table[:shared], [(0, rows.lookups.shape[1] - shared), (0, 0)])
         logits = rows.logits(Point(point.dense, table))
         first, second = ((rows.lookups.T @ values)[shared:] for values in rows.derivatives(logits))
-        return rows.loss(logits) - (first**2 / (second + 1 / self._prior.blocks[-1])).sum(axis=0) / 2
+        variance = self._prior.blocks[-1]
+        by_request = np.log1p(variance * second) - first**2 / (second + 1 / variance)
+        return rows.loss(logits) + by_request.sum(axis=0) / 2
 
     def _step(self, data: list[Rows], prior: Gaussian, point: Point) -> newton.Step:
         step = newton.step(data, prior, self._signs, point)

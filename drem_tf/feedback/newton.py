@@ -18,7 +18,7 @@ _HALVINGS = 6
 # No table entry moves further in one step. Far from the optimum, a logistic loss is flatter than it will be.
 _LONGEST_MOVE = 2.0
 # Multiplications for one dense Hessian. It only guides the steps, so a sample of the rows will do.
-_HESSIAN_WORK = 2e8
+_HESSIAN_WORK = 5e7
 
 
 class Point(NamedTuple):

@@ -19,7 +19,7 @@ class Options:
         twin_share: The share of the likelihood that is taken on the perturbed twin.
         extra_variance: Added to the measured variance in the twin, as estimates from logs tend to be low.
         pair_weights: Strengths of the flip-aware pair loss to try, as multiples of the feedback's own. Each
-            task keeps the first, unless another is clearly better on the validation requests.
+            task takes the strongest, unless a weaker one is clearly better on the validation requests.
     """
 
     # Other options that are worth a try, in order. `drem compare` spends its tuning budget on them.
@@ -29,7 +29,7 @@ class Options:
     mix: str = "item"
     twin_share: float = 0.5
     extra_variance: float = 0.05
-    pair_weights: tuple[float, ...] = (10.0, 0.5, 0.02)
+    pair_weights: tuple[float, ...] = (0.02, 0.5, 10.0)
 
     def __post_init__(self) -> None:
         if self.mix not in ("item", "request"):
