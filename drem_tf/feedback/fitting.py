@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 _PART_LABELS, _PART_PREDICTIONS = 1_200_000, 12_000_000
 _MOST_STEPS, _LATER_STEPS = 6, 2
 # In nats. A step that gains less on every task ends a fit, and a smaller lead on validation is no lead.
-_SETTLED, _CLEAR_LEAD = 10.0, 1.0
+_SETTLED, _CLEAR_LEAD = 10.0, 3.0
+_STRETCH_PRECISION = 4.0  # A head may be about half as steep, or half as steep again.
 _FIXED = 1e8  # a precision that holds a coefficient where it is
 
 
@@ -211,18 +212,29 @@ class _Solver:
         It is to hold the upstream's order and not its scale, so its gain is that of the head as fitted.
         """
         design, pairs = self._design, self._design.pairs(requests)
-        margins = pairs.dense[:, design.slopes].reshape(len(pairs.dense), -1, design.tasks).sum(axis=1)
+        margins, twin = (
+            columns[:, design.slopes].reshape(len(columns), -1, design.tasks).sum(axis=1)
+            for columns in (pairs.dense, pairs.twin)
+        )
         slopes = (
             (margins * pairs.logits(point)).sum(axis=0) / pairs.gain / (np.square(margins).sum(axis=0) + 1e-9)
         )
-        pairs = replace(pairs, gain=(pairs.gain / np.maximum(slopes, 0.1)).astype(np.float32))
-        curvature = pairs.gain**2 * (pairs.weights * pairs.targets * (1 - pairs.targets)).sum(axis=0)
+        # The gain at which the predictions' own twins meet the targets best.
+        gain = pairs.gain / 2
+        for _ in range(5):
+            first, second = pairs.derivatives(gain * margins)
+            gradient = (first * margins + gain * second * twin).sum(axis=0)
+            gain = np.clip(
+                gain - gradient / ((second * (margins**2 + twin)).sum(axis=0) + 1e-9), gain / 2, gain * 2
+            )
+        pairs = replace(pairs, gain=(gain / np.maximum(slopes, 0.1)).astype(np.float32))
+        curvature = pairs.gain**2 * pairs.derivatives(gain * margins)[1].sum(axis=0)
         feedback = rows.derivatives(rows.logits(point))[1].sum(axis=0)
         weights = np.where(design.labelled, feedback / (curvature + 1e-9), 1)
         return replace(pairs, weights=pairs.weights * weights.astype(np.float32))
 
     def _better(self, preferred: Gaussian, other: Gaussian) -> tuple[Gaussian, np.ndarray]:
-        """For each task, `preferred` unless `other` is clearly better on validation; and [K] where it was kept."""
+        """For each task, `preferred` unless `other` is clearly better. Also [K] where it was kept."""
         kept = self._validation_loss(other.mean) > self._validation_loss(preferred.mean) - _CLEAR_LEAD
         return Gaussian(
             preferred.mean.where(kept, other.mean),
@@ -231,16 +243,29 @@ class _Solver:
         ), kept
 
     def _validation_loss(self, point: Point) -> np.ndarray:
-        """[K] the loss on validation feedback, with each request's own effect integrated out (Laplace)."""
-        rows, shared = self._validation, self._design.starts[-1]
+        """[K] the loss on validation feedback, for the order within requests alone.
+
+        Each request's own effect is integrated out, and each head gets its best stretch, both to second order.
+        """
+        design, rows, shared = self._design, self._validation, self._design.starts[-1]
         if rows is None:
-            return np.zeros(self._design.tasks)
+            return np.zeros(design.tasks)
         table = np.pad(point.table[:shared], [(0, rows.lookups.shape[1] - shared), (0, 0)])
         logits = rows.logits(Point(point.dense, table))
-        first, second = ((rows.lookups.T @ values)[shared:] for values in rows.derivatives(logits))
+        table[design.starts[-2] :] = 0
+        items = rows.logits(
+            Point(point.dense * (np.arange(design.width) < design.context.start)[:, None], table)
+        )
+        first, second = rows.derivatives(logits)
+        pull, weight, moment = (
+            (rows.lookups.T @ values)[shared:] for values in (first, second, second * items)
+        )
         variance = self._prior.blocks[-1]
-        by_request = np.log1p(variance * second) - first**2 / (second + 1 / variance)
-        return rows.loss(logits) + by_request.sum(axis=0) / 2
+        precision = weight + 1 / variance
+        by_request = np.log1p(variance * weight) - pull**2 / precision
+        slope = (first * items).sum(axis=0) - (pull * moment / precision).sum(axis=0)
+        curvature = (second * items**2).sum(axis=0) - (moment**2 / precision).sum(axis=0)
+        return rows.loss(logits) + (by_request.sum(axis=0) - slope**2 / (curvature + _STRETCH_PRECISION)) / 2
 
     def _step(self, data: list[Rows], prior: Gaussian, point: Point) -> newton.Step:
         step = newton.step(data, prior, self._signs, point)
