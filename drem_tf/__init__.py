@@ -18,6 +18,7 @@ __all__ = [
     "Ranker",
     "ServedModel",
     "compare",
+    "evaluate",
     "fit",
     "layers",
     "load",
@@ -40,6 +41,7 @@ _LAZY = {
     "Ranker": "drem_tf.models:Ranker",
     "ServedModel": "drem_tf.serving:ServedModel",
     "compare": "drem_tf.jobs.compare.job:compare",
+    "evaluate": "drem_tf.jobs.evaluate:evaluate",
     "fit": "drem_tf.jobs.fit:fit",
     "load": "drem_tf.jobs.score:load",
     "load_requests": "drem_tf.data.logs:load",
@@ -57,6 +59,7 @@ if TYPE_CHECKING:
     from drem_tf.dataset import make_dataset
     from drem_tf.errors import InputError
     from drem_tf.jobs.compare.job import compare
+    from drem_tf.jobs.evaluate import evaluate
     from drem_tf.jobs.fit import fit
     from drem_tf.jobs.score import load
     from drem_tf.jobs.steer import steer

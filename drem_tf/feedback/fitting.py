@@ -245,7 +245,7 @@ class _Solver:
     def _validation_loss(self, point: Point) -> np.ndarray:
         """[K] the loss on validation feedback, for the order within requests alone.
 
-        Each request's own effect is integrated out, and each head gets its best stretch, both to second order.
+        Each request's own effect is integrated out, and each head gets its best stretch, to second order.
         """
         design, rows, shared = self._design, self._validation, self._design.starts[-1]
         if rows is None:
