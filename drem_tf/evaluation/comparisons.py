@@ -145,12 +145,13 @@ def _run(plan: _Plan, error_rate: float) -> Check:
 
 
 def _expected_losses(measurements: Measurements, config: Config, checks: list[Check]) -> Iterator[Check]:
-    """Where the feedback shows a loss that may be chance, asks the heads whether it is a large one."""
+    """Where the feedback does not show the model ahead, asks the heads whether it is far behind."""
     tolerance = _EXPECTED_TOLERANCES * config.evaluation.guard_tolerance
     for seen in checks:
         plan = _Plan("overall", measurements, names.EXPECTED_GAUC, seen.against, tolerance)
-        behind = (seen.kind, seen.measure) == ("overall", names.FEEDBACK_GAUC) and seen.model < seen.rival
-        if behind and measurements.has(plan.measure, names.MODEL) and _has_value(plan):
+        is_main = (seen.kind, seen.measure) == ("overall", names.FEEDBACK_GAUC)
+        in_doubt = is_main and seen.model - seen.rival <= seen.margin
+        if in_doubt and measurements.has(plan.measure, names.MODEL) and _has_value(plan):
             yield _run(plan, ERROR_RATES["overall"])
 
 

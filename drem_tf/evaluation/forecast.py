@@ -14,6 +14,7 @@ With propensities this is the doubly robust estimator, which is right even if th
 an item that was not shown rests on m' alone, and the interval widens with the share of such items.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ MAX_UNSHOWN_SHARE = 0.75
 MIN_POSITIVES = 30
 MIN_USERS = 20
 
+_NO_NUMBERS: dict[str, Any] = dict.fromkeys(["change", "low", "high", "production", "model", "unshown_share"])
 # The sums of one ranker: its top k's places, those that feedback covers, and its feedback before and per b.
 _PLACES, _COVERED, _FEEDBACK, _GRADIENT = 0, 1, 2, slice(3, None)
 
@@ -54,8 +56,10 @@ def measure(
         "forecast rankers": np.zeros((tasks, _GROUPS, 2, 3 + _TRAITS)),
         "forecast regression": np.zeros((tasks, _GROUPS, _TRAITS, _TRAITS + 1)),
         "forecast unshown": np.zeros(tasks),
+        "forecast variance": np.zeros(tasks),
         "forecast positives": (requests.labels > 0).sum(axis=0),
-        "forecast changes": np.zeros((), int),
+        # Requests in which one ranker can do better than another.
+        "forecast choices": np.sum(requests.sizes > (1 if config.data.position else config.evaluation.top_k)),
     }
     if not len(requests):
         return totals
@@ -66,8 +70,6 @@ def measure(
     placed = [heads.expected(requests, place) for place in places]
     logged, weights = heads.logged(requests), _inverse_propensities(requests)
     scores = [_standardised(requests, model), _standardised(requests, production)]
-    moved = (tops[0] | tops[1]) & (places[0] != places[1]) if config.data.position else tops[0] != tops[1]
-    totals["forecast changes"] += moved.sum()
 
     for k in np.flatnonzero(totals["forecast positives"]):
         is_amount, labels = heads.is_amount[k], requests.labels[:, k]
@@ -96,19 +98,24 @@ def measure(
             totals["forecast rankers"][k, :, ranker] = add @ values
         changed = np.abs(tops[0] * placed[0][:, k] - tops[1] * placed[1][:, k])
         totals["forecast unshown"][k] = (1 - cover) @ changed
+        totals["forecast variance"][k] = 0 if is_amount else np.square(cover * (tops[0] != tops[1])) @ slopes
     return totals
 
 
 def summarise(measurements: Measurements) -> dict[str, Any]:
     """The entry `forecast`. Where the logs support no number, the numbers are None and `reason` says why."""
-    return {"forecast": {name: _of_task(measurements, k) for k, name in enumerate(measurements.config.tasks)}}
+    tasks = enumerate(measurements.config.tasks.items())
+    no_label = _NO_NUMBERS | {"reason": "no label"}
+    return {
+        "forecast": {
+            name: estimate(measurements.totals, k) if task.label else no_label for k, (name, task) in tasks
+        }
+    }
 
 
-def _of_task(measurements: Measurements, k: int) -> dict[str, Any]:
-    totals, config = measurements.totals, measurements.config
-    result: dict[str, Any] = dict.fromkeys(["change", "low", "high", "production", "model", "unshown_share"])
-    if not list(config.tasks.values())[k].label:
-        return result | {"reason": "no label"}
+def estimate(totals: Mapping, k: int) -> dict[str, Any]:
+    """The forecast for task `k`, from the sums that `measure` gave."""
+    result = dict(_NO_NUMBERS)
     if "forecast rankers" not in totals:
         return result | {"reason": "no heads"}
     if totals["forecast positives"][k] < MIN_POSITIVES:
@@ -121,7 +128,7 @@ def _of_task(measurements: Measurements, k: int) -> dict[str, Any]:
         return result | {"reason": "mostly never shown"}
     if used.sum() < MIN_USERS:
         return result | {"reason": "too few users"}
-    if not totals["forecast changes"] and not measurements.totals["top requests"]:
+    if not totals["forecast choices"]:
         return result | {"reason": "every item is in the top"}
 
     # The first row is the estimate from all the users, and each other row leaves out one group.
@@ -133,8 +140,10 @@ def _of_task(measurements: Measurements, k: int) -> dict[str, Any]:
         return result | {"reason": "too few positives"}
     changes = feedback[:, 0] / feedback[:, 1] - 1
     gradient = (whole[0, _GRADIENT] - (1 + changes[0]) * whole[1, _GRADIENT]) / feedback[0, 1]
+    # A rare action may by luck be absent from the items that changed. So the heads' own variance is a floor.
+    variance = max((used.sum() - 1) * changes[1:].var(), totals["forecast variance"][k] / feedback[0, 1] ** 2)
     # The jackknife misses the part of b that the prior decides, as that is the same in every sample.
-    variance = (used.sum() - 1) * changes[1:].var() + np.square(inverse[0] @ gradient).sum() / _PRIOR_SD**2
+    variance += np.square(inverse[0] @ gradient).sum() / _PRIOR_SD**2
     margin = special.stdtrit(used.sum() - 1, 0.975) * np.sqrt(variance)
     margin = np.hypot(margin, _UNSHOWN_ERROR * max(totals["forecast unshown"][k], 0) / feedback[0, 1])
     model, production = feedback[0] / whole[:, _PLACES]

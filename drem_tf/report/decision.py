@@ -18,8 +18,8 @@ NO_FORECAST = {
     "mostly never shown": "most of one ranker's top items were never shown",
     "every item is in the top": "no request has more items than evaluation.top_k",
 }
-# A slice's loss on one task is listed from this many 95% margins, as there are many such cells.
-_TASK_IN_SLICE = 1.5
+# This many 95% margins make about three standard errors.
+_ONE_OF_MANY = 1.5
 _FEW_USERS = 10
 
 
@@ -48,10 +48,16 @@ class Row:
         return formats.outcome(self.change, self.margin)
 
     @property
+    def sure_outcome(self) -> str:
+        """The outcome when this row is one of many, some of which would pass a 95% margin by luck."""
+        return formats.outcome(self.change, _ONE_OF_MANY * (self.margin or 0))
+
+    @property
     def limit(self) -> str:
         if self.max_loss is None:
             return formats.DASH if self.task else ""
-        words = {True: "held", False: "broken", None: "unchecked"}
+        within = (self.change or 0) >= -self.max_loss
+        words = {True: "held" if within else "in doubt", False: "broken", None: "unchecked"}
         return f"{-self.max_loss + 0.0:g} {words[self.limit_held]}"
 
     @property
@@ -116,7 +122,7 @@ def rows(results: Results, measures: Results | None = None) -> list[Row]:
 
 def headline(results: Results) -> tuple[str, str]:
     """The advice in a sentence, and its tone: "good", "unsure" or "bad"."""
-    verdict, mean, rival = results["verdict"], rows(results)[-1], production(results)
+    verdict, (*tasks, mean), rival = results["verdict"], rows(results), production(results)
     if verdict.get("forced"):
         return "Refused, but published with --force.", "bad"
     if not verdict["accepted"]:
@@ -128,6 +134,11 @@ def headline(results: Results) -> tuple[str, str]:
         )
     if mean.outcome == "ahead":
         return f"Launch an online test: the gate accepted the model, and it beats {rival}.", "good"
+    # One rare task can leave the mean in doubt, however clear the others are.
+    wins = [row.task for row in tasks if row.weight and row.sure_outcome == "ahead"]
+    if wins and (mean.change or 0) > 0 and not any(row.weight and row.outcome == "behind" for row in tasks):
+        where = f"on {formats.listed(wins, 3)}"
+        return f"Launch an online test: the gate accepted the model, and it beats {rival} {where}.", "good"
     return (
         f"No case to launch yet: the gate accepted the model, but it is not shown to beat {rival}.",
         "unsure",
@@ -150,7 +161,9 @@ def sentences(results: Results) -> list[str]:
     if lead and results["verdict"]["rival"] == "incumbent":
         numbers = lead["mean"], lead["margin"]
         found.append(f"It is {_lead(*numbers)} the last accepted model{_size(*numbers)}.")
-    if losing := list(dict.fromkeys(f"{part['column']} = {part['value']}" for part, _ in losses(results))):
+    # A task that is behind everywhere has been named already.
+    parts = [part for part, row in losses(results) if row.task not in moved["behind"]]
+    if losing := list(dict.fromkeys(f"{part['column']} = {part['value']}" for part in parts)):
         found.append(f"It loses where {formats.listed(losing, 3)}.")
     return found
 
@@ -180,7 +193,7 @@ def losses(results: Results) -> list[tuple[Results, Row]]:
         if mean.outcome == "behind" and part["users"] >= _FEW_USERS:
             found.append((part, mean))
         for row in tasks if len(tasks) > 1 else ():
-            sure = formats.outcome(row.change, _TASK_IN_SLICE * (row.margin or 0)) == "behind"
+            sure = row.sure_outcome == "behind"
             if sure and users[row.task] >= _FEW_USERS and (row.weight or row.max_loss is not None):
                 found.append((part, row))
     return sorted(found, key=lambda loss: (loss[1].task is not None, loss[1].change))

@@ -10,7 +10,7 @@ from rich.text import Text
 from drem_tf.noise import NoiseModel, drift
 from drem_tf.report import comparison, decision, findings, formats
 
-_TASKS_ACROSS = 8
+_COLUMNS = 8
 _COLOURS = {"good": "green", "unsure": "yellow", "bad": "red"}
 
 
@@ -32,7 +32,7 @@ def summary(results: findings.Results) -> Group:
     evaluation, verdict = results["evaluation"], results["verdict"]
     title = evaluation["measures"][decision.measure(results)]["title"]
     title += f", {evaluation['requests']:,} test requests"
-    table = _table(title, header[:columns], rows[:-1])
+    table = _table(title, header[:columns], rows[:-1], wrapping=header[4:])
     table.add_row("mean", *map(Text, rows[-1][1:]), style="bold")
     lines = decision.sentences(results) + (decision.forecast_notes(results) if columns > 4 else [])
     lines += findings.drifted(*findings.noise_models(results), results.get("drift", ())) + verdict["notes"]
@@ -68,50 +68,49 @@ def noise_summary(noise: NoiseModel, earlier: NoiseModel | None = None) -> Group
 
 
 def comparison_summary(results: comparison.Results) -> Group:
-    """The paper's Table 1 under the estimated noise, then the leads, then the other measures' means."""
-    measures, main = results["measures"], results["measures"]["gauc_estimated_noise"]
-    tasks, tables = list(results["config"]["tasks"]), []
-    for start in range(0, len(tasks), _TASKS_ACROSS):
-        part = tasks[start : start + _TASKS_ACROSS]
+    """The first headline measure by task, then the leads on each of those, then the other measures' means."""
+    headlines = comparison.headlines(results)
+    tasks, tables, main = list(results["config"]["tasks"]), [], headlines[0]
+    for start in range(0, len(tasks), _COLUMNS):
+        part = tasks[start : start + _COLUMNS]
         rows = [
             [name, *(formats.number(row["tasks"][t]).lstrip("0") for t in part)]
             for name, row in main["rows"].items()
         ]
         tables.append(_table(main["title"], ["", *part], rows))
-    for measure in filter(None, map(measures.get, ("gauc_estimated_noise", "feedback_gauc"))):
+    for measure in headlines:
         rows = [
             [name, formats.number(row["mean"]), formats.signed(row["lead"]), comparison.interval(row)]
             for name, row in measure["rows"].items()
         ]
         tables.append(_table(measure["title"], ["", "mean", "lead", "95% interval"], rows))
-    others = [
-        measure for key, measure in measures.items() if key not in ("gauc_estimated_noise", "feedback_gauc")
-    ]
+    others = [results["measures"][key] for key in ("ndcg", "hit_rate", "mrr") if key in results["measures"]]
     rows = [
         [
             name,
-            *(formats.number(measure["rows"][name]["mean"]).lstrip("0") for measure in others),
+            *(formats.number(measure["rows"][name]["mean"]) for measure in others),
             formats.number(results["contenders"].get(name, {}).get("seconds"), ".0f"),
         ]
         for name in main["rows"]
     ]
-    header = [measure["title"].removeprefix("GAUC with noise of ") for measure in others]
-    title = "GAUC under noise of each sd, feedback metrics and training time"
-    tables.append(_table(title, ["", *header, "seconds"], rows))
+    tables.append(_table("Other measures", ["", *(m["title"] for m in others), "seconds to train"], rows))
     return Group(*tables, *map(Text, comparison.findings(results)))
 
 
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+def _table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[str]], wrapping: Sequence[str] = ()
+) -> Table:
     table = Table(
         title=f"\n{title}",
         title_justify="left",
         title_style="bold",
         box=box.SIMPLE_HEAD,
         collapse_padding=True,
+        pad_edge=False,
     )
     table.add_column(header[0], overflow="fold")
     for name in header[1:]:
-        table.add_column(name, justify="right", no_wrap=True)
+        table.add_column(name, justify="right", no_wrap=name not in wrapping)
     for row in rows:
         table.add_row(*map(Text, row))
     return table

@@ -91,8 +91,11 @@ def test_the_first_model_is_judged_against_production_on_feedback_plain_and_pert
         [],
         True,
     )
-    assert {check.measure for check in verdict.checks} == {"feedback_gauc", "feedback_gauc_estimated_noise"}
-    assert len(verdict.checks) == 2 * 4
+    assert {check.measure for check in verdict.checks[:-1]} == {
+        "feedback_gauc",
+        "feedback_gauc_estimated_noise",
+    }
+    assert (len(verdict.checks), verdict.checks[-1].measure) == (2 * 4 + 1, "expected_gauc")
 
 
 def test_agreement_with_the_predictions_decides_nothing_where_there_is_feedback(requests):

@@ -60,7 +60,7 @@ def point(x, y, weight):
 
 @pytest.fixture(scope="module")
 def results(requests, noise):
-    limited = configured(requests, tasks={"pctr": {"label": "click", "max_loss": 0.03}})
+    limited = configured(requests, tasks={"pctr": {"label": "click", "max_loss": 0.05}})
     found = results_of(limited, {"model": Linear([1, 0.8])}, noise, heads=KnownHeads(2))
     curves = {
         "tasks": ["pctr", "pvtr"],
@@ -79,7 +79,7 @@ def test_the_page_leads_with_the_answer_and_holds_every_part(results):
     parts = [
         "the gate accepted the model",
         f"production's logged score ({lead['mean']:+.4f}",
-        "-0.03 held",
+        "-0.05 held",
         "corrected for the position",
         "rests on items that were never shown",
         "Where the model loses",
@@ -147,7 +147,7 @@ def test_a_judgement_prints_briefly_and_gives_frames_and_a_plot(results):
     assert [label.get_text() for label in judgement.plot().axes[0].get_yticklabels()] == list(table.index)[
         ::-1
     ]
-    assert "-0.03 held" in judgement._repr_html_()
+    assert "-0.05 held" in judgement._repr_html_()
 
 
 def test_simulated_logs_and_a_forced_model_are_announced(results):
@@ -182,7 +182,7 @@ def test_the_terminal_prints_the_table_of_the_first_screen(results):
     )
     cells = [f"{gauc['values'][scorer]['tasks']['pctr']:.4f}" for scorer in ("baseline", "model")]
     lead = gauc["leads"]["baseline"]
-    cells += [f"{lead['tasks']['pctr']:+.4f}", f"±{lead['task_margins']['pctr']:.4f}", "-0.03", "held"]
+    cells += [f"{lead['tasks']['pctr']:+.4f}", f"±{lead['task_margins']['pctr']:.4f}", "-0.05", "held"]
     cells += [
         f"{forecast['change']:+.1%}",
         f"({100 * forecast['low']:+.1f}",
@@ -191,6 +191,30 @@ def test_the_terminal_prints_the_table_of_the_first_screen(results):
     ]
     rows = [line.split() for line in printed(terminal.summary(results), width=80).splitlines()]
     assert ["pctr", *cells] in rows
+    assert "pctr" in printed(terminal.summary(results), width=70).split("pvtr")[0]
+
+
+def test_a_limit_that_only_chance_excuses_is_in_doubt():
+    limits = [
+        decision.Row("p", 1, 0.6, 0.6 + x, x, 0.01, 0.002, held).limit
+        for x, held in [(0, True), (-0.005, True), (-0.1, False)]
+    ]
+    assert limits == ["-0.002 held", "-0.002 in doubt", "-0.002 broken"]
+
+
+def test_a_clear_win_on_one_task_is_not_hidden_by_a_rare_one(results):
+    def headline(pvtr, margin):
+        changed = json.loads(json.dumps(results))
+        changed["evaluation"]["measures"]["feedback_gauc"]["leads"]["baseline"] = {
+            "mean": 0.01,
+            "margin": 0.05,
+            "tasks": {"pctr": 0.03, "pvtr": pvtr},
+            "task_margins": {"pctr": 0.01, "pvtr": margin},
+        }
+        return decision.headline(changed)
+
+    assert headline(-0.01, 0.1)[0].endswith("beats production's logged score on pctr.")
+    assert headline(-0.01, 0.005)[1] == "unsure"
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

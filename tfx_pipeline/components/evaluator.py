@@ -8,11 +8,11 @@ import tensorflow_model_analysis as tfma
 from tfx.v1.dsl.components import BeamComponentParameter, InputArtifact, OutputArtifact, Parameter, component
 from tfx.v1.types import standard_artifacts as standard
 
-from beam import files
 from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.data.census import Census
 from drem_tf.evaluation import names
+from drem_tf.io import files
 from drem_tf.jobs.judging import Context
 from tfx_pipeline import artifacts, gate_metric, lineage, progress
 from tfx_pipeline import examples as coding
