@@ -80,6 +80,5 @@ def from_logits(logits: tf.Tensor, kind: Kind = "probability") -> tf.Tensor:
     [0.5]
     """
     logits = floats(logits)
-    inverse = {"probability": tf.sigmoid, "amount": tf.exp, "logit": tf.identity}[kind]
     # Under some releases of XLA, the sigmoid of NaN is a number.
-    return tf.where(present(logits), inverse(logits), math.nan)
+    return tf.where(present(logits), scales.from_logits(logits, kind, keras.ops), math.nan)

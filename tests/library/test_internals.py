@@ -52,6 +52,6 @@ def test_layers_are_found_at_any_depth():
 
 
 def test_no_other_file_uses_these_names():
-    names = re.compile(r"__internal__|[.\"]_keras_mask|\._direction|_flatten_layers")
+    names = re.compile(r"__internal__|[.\"]_keras_mask|\._direction\b|_flatten_layers")
     files = Path(internals.__file__).parent.rglob("*.py")
     assert [path.name for path in files if names.search(path.read_text())] == ["internals.py"]

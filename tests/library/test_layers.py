@@ -81,3 +81,9 @@ def test_twin_noise_is_seeded_fresh_each_step_and_absent_at_inference():
 def test_twin_takes_variances_per_item():
     twin = layers.PerturbedTwin()(PXTRS, variance=np.float32([[1, 0, 0], [0, 0, 1]]), training=True)
     assert (twin != PXTRS)[..., 0].numpy().tolist() == [[True, False, False], [False] * 3]
+
+
+def test_a_twin_of_tiny_pxtrs_stays_near_them_on_the_logit_scale():
+    pxtrs = np.float32([[[0], [1e-20], [1e-8], [0.5]]])
+    twin = layers.PerturbedTwin(1e-4, seed=0)(pxtrs, training=True)
+    np.testing.assert_allclose(layers.Logits()(twin), layers.Logits()(pxtrs), atol=0.05)
