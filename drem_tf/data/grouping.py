@@ -17,11 +17,13 @@ from drem_tf.io.pieces import Piece
 SHARD_ROWS = 450_000
 
 
-def shard_count(pieces: Iterable[Piece]) -> int:
-    return shards_for(sum(piece.rows for piece in pieces))
+def shard_count(pieces: Iterable[Piece], config: Config | None = None) -> int:
+    """How many shards the pieces' candidates need."""
+    return shards_for(sum(piece.values(next(iter(config.tasks)) if config else "") for piece in pieces))
 
 
 def shards_for(rows: int) -> int:
+    """How many shards so many candidates need."""
     return max(1, -(-rows // SHARD_ROWS))
 
 

@@ -137,7 +137,9 @@ def checked(source: Source, config: Config) -> tuple[Iterator[pa.Table], int]:
     """The source's checked rows, and the number of shards that they need."""
     if isinstance(source, str | os.PathLike):
         pieces = reader.pieces(source)
-        return ahead(checked_files(pieces, columns.settled(pieces, config))), grouping.shard_count(pieces)
+        return ahead(checked_files(pieces, columns.settled(pieces, config))), grouping.shard_count(
+            pieces, config
+        )
     table = frames.to_arrow(source, columns.needed(config))
     if not len(table):
         raise InputError("The table holds no rows.")

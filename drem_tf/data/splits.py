@@ -43,15 +43,17 @@ class SplitSummary:
     """
 
     marked: np.ndarray  # [3] requests by their mark; all are "train" when there is no split column.
-    sample: np.ndarray  # [S, 3] the time, draw and ticket of the training requests with the lowest tickets.
+    sample: (
+        np.ndarray
+    )  # [S, 3] the time, draw and priority of the training requests with the lowest priorities.
 
     @classmethod
     def of(cls, requests: Requests) -> "SplitSummary":
         several = requests.sizes > 1
         marked = _request_marks(requests)[several]
         # The cut-offs are quantiles of the draw too, so the draw must not choose the sample.
-        tickets = uniform(mix(requests.keys, 0x71C4E7))
-        places = np.stack([*_places(requests), tickets], axis=1)[several]
+        priorities = uniform(mix(requests.keys, 0x71C4E7))
+        places = np.stack([*_places(requests), priorities], axis=1)[several]
         return cls(np.bincount(marked, minlength=3), _lowest(places[marked == 0]))
 
     def merge(self, other: "SplitSummary") -> "SplitSummary":

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from drem_tf.io import limits
-from drem_tf.io.pieces import Piece, Wanted, is_list
+from drem_tf.io.pieces import Piece, Wanted, is_list, plain
 
 PIECE_ROWS = 1_000_000
 _BATCH_BYTES = 64 << 20
@@ -18,24 +18,27 @@ _TRIAL_ROWS = 32
 def cut_parquet(file: BinaryIO, whole: Piece) -> list[Piece]:
     """A Parquet file as pieces of about `PIECE_ROWS`, from its footer alone."""
     parquet = pq.ParquetFile(file)
-    whole.known["schema"] = schema = parquet.schema_arrow
     groups = [parquet.metadata.row_group(at) for at in range(parquet.num_row_groups)]
-    has_lists = any(is_list(column.type) or pa.types.is_struct(column.type) for column in schema)
     cut: list[Piece] = []
-    first_row = unpacked = 0
+    first_row = 0
     for index, group in enumerate(groups):
-        rows = group.num_rows
-        if has_lists:
-            # A row may be a whole request, whose candidates take a few bytes each at the least.
-            chunks = [group.column(at) for at in range(group.num_columns)]
-            rows = max(rows, max(chunk.num_values for chunk in chunks) // 4)
-        if not cut or cut[-1].rows + rows > PIECE_ROWS:
+        if not cut or cut[-1].rows + group.num_rows > PIECE_ROWS:
             cut.append(dataclasses.replace(whole, rows=0, first_row=first_row))
         last = cut[-1]
-        cut[-1] = dataclasses.replace(last, rows=last.rows + rows, row_groups=(*last.row_groups, index))
+        cut[-1] = dataclasses.replace(
+            last, rows=last.rows + group.num_rows, row_groups=(*last.row_groups, index)
+        )
         first_row += group.num_rows
-        unpacked += max(group.total_byte_size, 4 * rows)
-    limits.check_unpacking(whole.size, unpacked)
+    lists = [
+        at for at in range(parquet.metadata.num_columns) if parquet.schema.column(at).max_repetition_level
+    ]
+    counts = {parquet.schema.column(at).path: sum(g.column(at).num_values for g in groups) for at in lists}
+    unpacked = sum(group.total_byte_size for group in groups)
+    limits.check_unpacking(whole.size, max(unpacked, 4 * first_row, *counts.values()))
+    lengths = {
+        plain(step): count / max(first_row, 1) for path, count in counts.items() for step in path.split(".")
+    }
+    whole.known.update(schema=parquet.schema_arrow, lengths=lengths)
     return [piece for piece in cut if piece.rows]
 
 
@@ -63,7 +66,10 @@ def cut_orc(file: BinaryIO, whole: Piece) -> list[Piece]:
     stripes = orc.ORCFile(file)
     whole.known["schema"] = stripes.schema
     limits.check_unpacking(whole.size, 4 * stripes.nrows)
-    return [dataclasses.replace(whole, rows=stripes.nrows)] if stripes.nrows else []
+    # The footer does not count the elements of lists, so a candidate is taken to need 16 bytes.
+    has_lists = any(is_list(type) or pa.types.is_struct(type) for type in stripes.schema.types)
+    rows = max(stripes.nrows, has_lists * whole.size // 16)
+    return [dataclasses.replace(whole, rows=rows)] if stripes.nrows else []
 
 
 def read_orc(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table]:

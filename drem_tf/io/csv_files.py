@@ -140,14 +140,15 @@ def _parse(block: bytes, names: list[str], separator: str, line: int) -> pa.Tabl
 def _refuse_swallowed_rows(table: pa.Table, block: bytes, separator: str, line: int) -> None:
     """In a file that does not quote, a " that starts one cell and a " that ends a later one join the rows."""
     width = table.num_columns
-
-    def cells(count: int) -> str:
-        return rf"[^{separator}\r\n]*" + rf"[{separator}][^{separator}\r\n]*" * (count - 1)
-
     for at, column in enumerate(table.columns):
-        column = column.filter(pc.match_substring_regex(column, r"[\r\n]"))
-        pattern = rf"\A{cells(width - at)}[\r\n]+(?:{cells(at + 1)}\z|{cells(width)}[\r\n])"
-        for cell in column.filter(pc.match_substring_regex(column, pattern))[:1] if len(column) else ():
+        broken = column.filter(pc.match_substring_regex(column, r"[\r\n]"))
+        for cell in broken.filter(pc.greater_equal(pc.count_substring(broken, separator), width - 1)):
+            # The cell would hold the rest of its own row, and then a whole row or the start of the last.
+            first, second, *more = (
+                part.count(separator) for part in re.split(r"[\r\n]+", cell.as_py(), maxsplit=2)
+            )
+            if (first, second) != (width - 1 - at, width - 1 if more else at):
+                continue
             start = block.find(b'"' + cell.as_py().split('"')[0].encode())
             line += block.count(b"\n", 0, max(start, 0))
             raise Unreadable(

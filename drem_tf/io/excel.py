@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import itertools
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -15,18 +16,26 @@ from drem_tf.io.limits import Unreadable
 from drem_tf.io.pieces import Piece, Wanted
 
 _BATCH_ROWS = 20_000
+# A formula that a program wrote with no value, which would be read as an empty cell.
+_UNCALCULATED = re.compile(rb'(?<!t="str")><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')
 
 
 def read_excel(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table]:
     """The schema as an empty table, and then the rows."""
     import openpyxl
 
-    parts = zipfile.ZipFile(file).infolist()
+    archive = zipfile.ZipFile(file)
+    parts = archive.infolist()
     limits.check_unpacking(piece.size, sum(part.file_size for part in parts))
     if not any(part.filename == "xl/workbook.xml" for part in parts):
         raise Unreadable(
             "is a zip archive, and not an .xlsx workbook. Unpack it, or save it as .xlsx or CSV."
         )
+    for part in (part for part in parts if part.filename.startswith("xl/worksheets/")):
+        if _UNCALCULATED.search(archive.read(part)):
+            raise Unreadable(
+                "has formulas that were never calculated. Open it in a spreadsheet, and save it."
+            )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It warns of styles and other features that hold no values.
         workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)

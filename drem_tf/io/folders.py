@@ -1,5 +1,6 @@
 """Which of the files in a folder or a glob make up the table, so that each row is read once."""
 
+import contextlib
 import fnmatch
 import glob
 import logging
@@ -9,6 +10,7 @@ import urllib.parse
 
 from drem_tf.errors import InputError
 from drem_tf.io import files
+from drem_tf.io.failures import Denied
 
 # What a table format keeps beside its data. Such a folder also holds rows that were deleted or replaced.
 _TABLE_LOGS = {
@@ -50,20 +52,24 @@ def table_files(pattern: str) -> list[files.File]:
     kept = []
     for file in found:
         name = os.path.basename(file.path)
-        if _NOT_DATA.fullmatch(name) or (name.lower().endswith(".txt") and _is_prose(file)):
+        if _NOT_DATA.fullmatch(name) or (name.lower().endswith((".txt", ".log")) and _is_prose(file)):
             _logger.warning("Leaving out %s, which is not a table", file.path)
         elif _UNFINISHED.fullmatch(name):
             raise InputError(
                 f"{file.path} is named as a file that is still being written. Wait, or remove it."
             )
-        # Spark and Hive write an empty file for a partition with no rows.
-        elif file.size or not re.match(r"part-|\d+_\d+", name):
+        elif file.size or not is_part(name):
             kept.append(file)
     _refuse_copies(kept)
     if not kept:
         problem = "holds no rows" if found else "does not exist, or holds no files"
         raise InputError(f"{pattern} {problem}. Give a table's file, a folder of such files, or a glob.")
     return kept
+
+
+def is_part(path: str) -> bool:
+    """Whether Spark or Hive named the file. They write an empty one for a partition with no rows."""
+    return bool(re.match(r"part-|\d+_\d+", os.path.basename(path)))
 
 
 def partition(path: str, pattern: str) -> tuple[tuple[str, str | None], ...]:
@@ -111,8 +117,9 @@ def _refuse_table_formats(pattern: str, names: list[str]) -> None:
     root = files.absolute(_root(pattern))
     tops = {root, re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", root)} - {"" if glob.has_magic(pattern) else root}
     for folder in (f"{top}/{name}" for top in tops if not top.endswith("/") for name in _LOG_FOLDERS):
-        for child in files.children(folder):
-            names += _table_logs(f"{os.path.basename(folder)}/") + _table_logs(f"metadata/{child}")
+        with contextlib.suppress(Denied):  # A user may be let into one partition alone.
+            for child in files.children(folder):
+                names += _table_logs(f"{os.path.basename(folder)}/") + _table_logs(f"metadata/{child}")
     if names:
         raise InputError(
             f"{pattern} is in the {names[0]} table format, whose files also hold rows that were deleted or "
@@ -135,4 +142,5 @@ def _is_prose(file: files.File) -> bool:
     if file.size > 1 << 20:
         return False
     text = files.read(file.path).replace(b"\0", b"")
-    return not re.search(rb'(?m)[,;\t|\x01] ?"?-?[\d.]+"?([,;\t|\x01]|\r?$)|(^|\s)"?-?0[.,]\d', text)
+    in_cells = re.search(rb'(?m)[,;\t|\x01] ?"?-?[\d.]+"?([,;\t|\x01]|\r?$)|(^|\s)"?-?0[.,]\d', text)
+    return not in_cells and len(re.findall(rb"(?<!\S)-?\d+\.\d+(?![^\s,;|])", text)) < 2

@@ -28,7 +28,8 @@ def find(rows: Sequence[Sequence[str]]) -> int:
             place = at
             break
     header = filled[place]
-    if any(map(_FRACTION.fullmatch, header)) or all(map(_NUMBER.fullmatch, header)):
+    numbers = [[bool(_NUMBER.fullmatch(cell)) for cell in row] for row in rows[place : place + 2]]
+    if any(map(_FRACTION.fullmatch, header)) or (any(numbers[0]) and numbers[:1] == numbers[1:]):
         raise Unreadable("has no header: its first row holds numbers. Add a row that names the columns.")
     if widest < 2:
         raise Unreadable("is not a table: no comma, semicolon, tab or bar divides its lines into columns.")

@@ -55,7 +55,7 @@ def inexact_keys(file: BinaryIO, piece: Piece, encoding: str | None) -> set[str]
         if not floats:
             return mixed
         checks = ", ".join(f"bool_or(regexp_matches({_quoted(name)}, '{_LONG_INTEGER}'))" for name in floats)
-        found = _rows(database, dict.fromkeys(floats, "JSON")).aggregate(checks).fetchone()
+        [found] = _rows(database, dict.fromkeys(floats, "JSON")).aggregate(checks).fetchall()
         return mixed | {name for name, long in zip(floats, found, strict=True) if long}
 
 

@@ -18,7 +18,7 @@ class Piece:
         path: The file.
         format: A key of `reader.FORMATS`.
         size: The bytes of the whole file.
-        rows: About how many candidates it holds. Where that is estimated, it is on the high side.
+        rows: How many rows it holds. Where that is estimated, it is on the high side.
         partition: The columns that folders named `column=value` supply.
         codec: The compression of a text file.
         row_groups: The row groups of a Parquet file.
@@ -40,6 +40,10 @@ class Piece:
     def untyped(self) -> bool:
         """Whether every cell arrives as text, whatever it stands for."""
         return self.format in ("csv", "excel")
+
+    def values(self, column: str) -> int:
+        """About how many values a column has in the piece, which is more than `rows` if it is in a list."""
+        return round(self.rows * self.known.get("lengths", {}).get(plain(column).rpartition(".")[2], 1))
 
 
 @dataclass(frozen=True)

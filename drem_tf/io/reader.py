@@ -176,7 +176,10 @@ def _cut(found: files.File, pattern: str) -> list[Piece]:
         name = next((key for key, format in FORMATS.items() if start.startswith(format.magic)), None)
         if name == "orc" and format_of(path) == "csv":  # Its header starts with those letters.
             name = None
-        name = name or format_of(path) or _text_format(found, codec)
+        if codec and found.size < 64 and folders.is_part(path) and not _first_text(found, codec):
+            return []
+        name = name or format_of(path)
+        name = name or ("json" if _first_text(found, codec).lstrip(b"[ \r\n\t").startswith(b"{") else "csv")
         format = FORMATS[name]
         if codec and format.magic:
             raise limits.Unreadable(f"is compressed as a whole with {codec}. Unpack it first.")
@@ -185,11 +188,11 @@ def _cut(found: files.File, pattern: str) -> list[Piece]:
         return format.cut(file, whole) if format.cut else [whole]
 
 
-def _text_format(found: files.File, codec: str | None) -> str:
+def _first_text(found: files.File, codec: str | None) -> bytes:
+    """The first block of a text file, in an encoding that any bytes fit."""
     with files.open(found.path, found.size) as file, contextlib.suppress(text.WrongEncoding):
-        if next(text.Lines(file, codec, None).blocks(), b"").lstrip(b"[ \r\n\t").startswith(b"{"):
-            return "json"
-    return "csv"
+        return next(text.Lines(file, codec, "latin-1").blocks(), b"")
+    return b"?"
 
 
 @contextlib.contextmanager
@@ -201,8 +204,9 @@ def _refusing(path: str) -> Iterator[None]:
         raise InputError(f"{path} {error}") from error
     except _DAMAGE as error:
         # Arrow's ORC reader passes them on only as text.
-        if store := re.search(r"IOError: (Cannot .*)\. Detail: Python exception: (\w+)", str(error)):
-            raise getattr(failures, store[2], failures.StorageError)(store[1]) from error
+        if store := re.search(r"IOError: (Cannot .*)\. Detail: Python exception", str(error)):
+            kind = re.findall(r"(?:exception: |failures\.)([A-Z]\w+)", str(error))[-1]
+            raise getattr(failures, kind, failures.StorageError)(store[1]) from error
         if isinstance(error, MemoryError):
             raise InputError(f"Cannot read {path}: there is not enough memory.") from error
         if isinstance(error, OSError) and error.errno:

@@ -3,7 +3,7 @@
 import io
 import lzma
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -41,7 +41,7 @@ class Lines:
     def __init__(self, file: BinaryIO, codec: str | None, encoding: str | None) -> None:
         self._file, self._encoding = file, encoding
         self._unpacked = self._count = 0
-        stream = io.BufferedReader(file, _FETCH)  # type: ignore[type-var]
+        stream: Any = io.BufferedReader(file, _FETCH)  # type: ignore[type-var]
         if codec:
             stream = lzma.open(stream) if codec == "xz" else pa.CompressedInputStream(stream, codec)  # noqa: SIM115
         try:

@@ -48,7 +48,7 @@ def write(tables: Iterable[pa.Table], file: BinaryIO, name: str) -> None:
                 writer.write_table(table)
             return
         if codec := codec_of(name):
-            packed = lzma.open(file, "wb") if codec == "xz" else pa.CompressedOutputStream(file, codec)  # noqa: SIM115
+            packed: Any = lzma.open(file, "wb") if codec == "xz" else pa.CompressedOutputStream(file, codec)  # noqa: SIM115
             file = stack.enter_context(packed)
         separator = "\t" if ".tsv" in os.path.basename(name).lower() else ","
         for index, table in enumerate(tables):

@@ -182,7 +182,7 @@ def score(
     config = loaded.reading_config(pieces, decimal, encoding)
     with files.replacing(out, sources={piece.path for piece in pieces}) as file:
         tables = logs.ahead(logs.checked_files(pieces, config))
-        added = loaded._added(tables, grouping.shard_count(pieces), config, explain)
+        added = loaded._added(tables, grouping.shard_count(pieces, config), config, explain)
         _logger.info(f"Scored {len(added):,} rows")
         writer.write(logs.ahead(passthrough.extended(pieces, config, added, out)), file, out)
 

@@ -141,6 +141,13 @@ def test_a_shop_log_keeps_what_follows_a_click_out_of_the_features(tmp_path, fra
     assert found.inputs[2:] == ["aisle"]
 
 
+@pytest.mark.parametrize("name", ["ewt", "pwatch_time", "ExpectedSeconds"])
+def test_a_video_log_has_its_predicted_watch_time_found(tmp_path, frame, name):
+    seconds = 50 * frame["a 1"]
+    log = frame[["QueryID"]].assign(**{name: seconds, "watch_time": seconds * (0.5 + frame.m)})
+    assert settings(drafted(log, tmp_path)) == {name: ("amount", "watch_time", 1)}
+
+
 @pytest.mark.parametrize(("task", "label"), [("phate", "is_hate"), ("phtr", "x"), ("skip_prob", "skipped")])
 def test_a_task_to_avoid_has_a_weight_below_zero(tmp_path, frame, task, label):
     log = frame.rename(columns={"a 1": "pvtr", "m": "finished", 'b"é': task, "n": label})

@@ -16,6 +16,7 @@ import pytest
 from pyarrow import feather, orc
 
 from drem_tf.config import Config
+from drem_tf.data import grouping
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
 from drem_tf.io import columnar, failures, files, limits, reader
@@ -169,11 +170,13 @@ REFUSED = {
         "'1234.5' is written with a decimal point",
     ),
     "no header.csv": (ROWS, "has no header"),
+    "no header, no fraction.csv": ("a,1,0\nb,0,1\n", "has no header"),
     "letor.txt": ("2 qid:10 1:0.03 2:0.5 # doc\n0 qid:10 1:0.1 2:0.2\n", "LETOR"),
     "prose.csv": ("Nothing\nhere\n", "is not a table"),
     "events.avro": (b"Obj\x01\x04", "is an Avro file"),
     "old.xls": (b"\xd0\xcf\x11\xe0\xa1\xb1", "Excel 97"),
     "two sheets.xlsx": (workbook(frame(), frame()), "several sheets"),
+    "formulas.xlsx": (workbook(frame().assign(length="=B2*2")), "never calculated"),
     "cut.xlsx": (workbook(frame())[:-30], "cut short"),
     "cut.orc": (stored(orc.write_table)[:-20], "cut short"),
     "cut.feather": (stored(feather.write_feather)[:-20], "cut short"),
@@ -215,6 +218,7 @@ def test_a_request_may_be_spread_over_files_of_any_format(tmp_path, caplog):
     for name in "_SUCCESS", ".hidden.csv", "_temporary/a.csv", "day 2/part-1.csv", "README.txt", "a.toml":
         written(tmp_path / name, "")
     written(tmp_path / "about.txt", "Logs of week 2, from both regions.\nAsk the ranking team.\n")
+    written(tmp_path / "day 2" / "part-2.json.gz", gzip.compress(b""))
     (tmp_path / "latest").symlink_to("day 1")
     assert rows(tmp_path) == rows(f"{tmp_path}/day */*") == EXPECTED
     assert sorted(load(tmp_path, CONFIG).sizes) == [1, 2]
@@ -266,6 +270,12 @@ def test_a_quoted_cell_may_span_blocks(tmp_path, monkeypatch):
     cell = 'one\n\ntwo, "three"\r\n' * 9 + "."
     table = pd.concat([frame()] * 150).assign(city=cell)
     assert [row[3] for row in rows(written(tmp_path / "a.csv", table.to_csv()))] == [cell] * 450
+
+
+def test_shards_count_a_requests_candidates_and_not_an_embeddings_elements(tmp_path, monkeypatch):
+    monkeypatch.setattr(grouping, "SHARD_ROWS", 1)
+    for table in frame().assign(embedding=[[0.5] * 64] * 3), lists(), structs():
+        assert grouping.shard_count(reader.pieces(written(tmp_path / "a", table.to_parquet())), CONFIG) == 3
 
 
 def test_ids_may_be_bytes_or_a_frames_index(tmp_path):

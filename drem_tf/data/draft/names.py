@@ -27,10 +27,13 @@ ROLES = {
 RATE = r"p?[a-z]{1,4}tr|p?(ctr|cvr|ctcvr)"
 PREDICTION = (
     rf"{RATE}|p|p\d+|pred|preds|predicted|predictions?|probs?|proba|probability|likelihood|logits?|expected|est"
-    r"|estimated?|hat"
+    r"|estimated?|hat|[ep]wt"
 )
 SCORE = r"scores?|bm25\w*|tfidf|sim|similarity|cosine|dot|affinity|logits?"
-AMOUNT = r"watch|dwell|stay|play|time|duration|seconds|secs?|ms|minutes|revenue|gmv|spend|value|amount|price"
+AMOUNT = (
+    r"[ep]wt|watch|dwell|stay|play|time|duration|seconds|secs?|ms|minutes"
+    r"|revenue|gmv|spend|value|amount|price"
+)
 HISTORIC = r"hist|historic|historical|history|avg|mean|past|prev|last|\d+[dh]"
 AVOID = (
     r"p?(hated?|disliked?|skip|skipped|report|reported|block|blocked|hide|hid|hidden|muted?|unfollow|unfollowed"
@@ -48,10 +51,10 @@ OUTCOME = (
 CATEGORY = (
     r"tab|tag|tags|category|cat|genre|type|channel|source|scene|surface|author|creator|brand|seller|shop|device"
     r"|platform|os|country|region|city|language|gender|segment|level|degree|hour|weekday|locale|market|topic"
-    r"|department|vertical|browser"
+    r"|department|vertical|browser|uploader|publisher|artist|merchant"
 )
 QUANTITY = (
-    r"duration|length|price|age|popularity|followers|fans|width|height|distance|discount|freshness|stock"
+    r"duration|length|len|price|age|popularity|followers|fans|width|height|distance|discount|freshness|stock"
     r"|stars|starrating|reviews"
 )
 PERSONAL = (

@@ -36,7 +36,7 @@ class Task:
 def find_tasks(columns: list[Column], shown: np.ndarray, roles: Mapping[str, Column]) -> list[Task]:
     """The predictions among `columns`, each with its label if one fits. `shown` marks rows with feedback."""
     candidates = [c for c in columns if c.fractional or (c.numeric and names.has(c.name, "p[a-z]{1,4}tr"))]
-    predictions = _predictions(candidates, [c for c in columns if c.binary], shown, roles)
+    predictions = _predictions(candidates, columns, shown, roles)
     predictions = predictions or [c for c in columns if c.numeric and names.has(c.name, names.SCORE)]
     tasks = {column.name: Task(column, _kind(column)) for column in predictions}
     for column in candidates:
@@ -79,14 +79,19 @@ def follows_feedback(column: Column, label: Column, shown: np.ndarray) -> bool:
 
 
 def _predictions(
-    candidates: list[Column], labels: list[Column], shown: np.ndarray, roles: Mapping[str, Column]
+    candidates: list[Column], columns: list[Column], shown: np.ndarray, roles: Mapping[str, Column]
 ) -> list[Column]:
     """Those that are named as predictions or scores, and those with unknown names that act like them."""
+    labels = [column for column in columns if column.binary]
     outcomes = [label for label in labels if names.has(label.name, names.OUTCOME)]
+    feedback = {names.words(column.name) for column in columns if names.has(column.name, names.OUTCOME)}
     candidates = [c for c in candidates if not names.has(c.name, names.HISTORIC)]
 
     def is_named(column: Column) -> bool:
-        if names.has(column.name, names.PREDICTION):
+        # `pwatch_time` beside `watch_time`
+        if names.has(column.name, names.PREDICTION) or names.words(column.name) in {
+            f"p{n}" for n in feedback
+        }:
             return True
         if column.in_unit_range and any(names.akin(column.name, label.name) for label in labels):
             return True
@@ -126,7 +131,7 @@ def _kind(column: Column) -> str:
         names.has(column.name, names.RATE) and not names.has(column.name, names.SCORE)
     ):
         return "probability"
-    is_amount = names.has(column.name, f"{names.AMOUNT}|{names.QUANTITY}|expected")
+    is_amount = names.has(column.name, f"p?({names.AMOUNT})|{names.QUANTITY}|expected")
     return "amount" if is_amount and not names.has(column.name, names.SCORE) else "logit"
 
 
