@@ -60,7 +60,8 @@ def test_a_later_day_starts_from_the_incumbent_and_is_judged_against_it(daily):
     assert "Starting from the last model" in " ".join(daily.logs[3])
     assert daily.outcomes[3].model == f"{daily.out}/serving/2"
     assert daily.outcomes[3].results["earlier_noise"] == daily.outcomes[2].results["noise"]
-    assert serving.check(daily.outcomes[3].model) == []
+    with files.local(daily.outcomes[3].model) as model:
+        assert serving.check(model) == []
 
 
 def test_what_has_changed_in_the_data_is_in_the_verdict_and_the_report(daily):
