@@ -1,33 +1,51 @@
-"""How often the gate refuses a model that is as good as its rival, and one that is broken."""
+"""Whether the judge is fair: the correction for position, and how often the gate decides rightly."""
 
 import argparse
 import itertools
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from scipy import special
 
 from benchmarks.timing import print_table
-from drem_tf import evaluation, serving
-from drem_tf.config import Config
+from drem_tf import evaluation, feedback
 from drem_tf.data.hashing import hash_text, mix, uniform
-from drem_tf.data.logs import Logs
 from drem_tf.data.simulator import simulate
-from drem_tf.jobs.fit import fit
-from drem_tf.noise import NoiseModel, measure_noise
+from drem_tf.noise import measure_noise
 
 SIZES = (30, 300, 3000)
+WORLDS = {
+    "Top 6 of 12 to 32, the usual bias": {},
+    "Top 6 of 40, three times the bias": {"items": 40, "position_bias": 1.2},
+    "All of 20 shown": {"items": 20, "shown": None, "position_bias": 0.8},
+    "Production knows more": {"insight": 0.5},
+    "Amounts": {"kinds": "amount"},
+}
 
 
-def refuses(chunks, model, incumbent, noise, config, earlier=None):
-    """Whether the gate refuses with the default tolerances, and with none."""
+def position_errors(requests):
+    """The largest error of three rankers' mean GAUC, against the same logs with no position bias."""
+    for name, options in WORLDS.items():
+        past = simulate(requests, tasks=3, first_request=10**6, **options)
+        heads = feedback.fit_heads([past.requests], past.config, measure_noise([past.requests], past.config))
+        biased, fair = (simulate(requests, tasks=3, **options | more) for more in ({}, {"position_bias": 0}))
+        better, worse = biased.true_logits.sum(axis=1), imperfect(1, error=4)(biased.requests)
+        scores = np.column_stack([biased.requests.numbers("production_score"), better, worse])
+        cases = (fair, None), (biased, None), (biased, heads)
+        truth, logged, corrected = (evaluation.FeedbackGauc(s.requests, h)(scores).mean(1) for s, h in cases)
+        yield name, *(f"{np.abs(found - truth).max():.4f}" for found in (logged, corrected))
+
+
+def fitted(requests):
+    noise = measure_noise([requests], requests.config)
+    return noise, feedback.fit_heads([requests], requests.config, noise)
+
+
+def refuses(requests, model, incumbent, noise, heads):
     scorers = {"model": model, "incumbent": incumbent}
-    measured = evaluation.measure_all(chunks, scorers, noise, config, strengths=[], for_report=False)
-    strict = config.replace(evaluation={"tolerance": 0, "guard_tolerance": 0})
-    return [not evaluation.gate.judge(measured, c, earlier=earlier).accepted for c in (config, strict)]
+    measured = evaluation.measure(requests, scorers, noise, strengths=[], for_report=False, heads=heads)
+    return not evaluation.gate.judge(measured, requests.config, earlier=noise).accepted
 
 
 def imperfect(salt, weights=1.0, error=1.0):
@@ -40,20 +58,36 @@ def imperfect(salt, weights=1.0, error=1.0):
     return score
 
 
-def fresh(size, trial, slices=0):
-    """New test requests from one simulated world, with users dealt into `slices` slices."""
+def fresh(size, trial, slices=0, max_loss=None):
+    """New test requests from one simulated world, with users hashed into `slices` slices."""
     requests = simulate(size, (8, 16), first_request=trial * size).requests
     groups = hash_text(requests.text("user_id")) % np.uint64(max(slices, 1))
-    config = requests.config.replace(evaluation={"slices": ["group"] if slices else []})
+    tasks = {
+        name: {"label": task.label, "max_loss": max_loss} for name, task in requests.config.tasks.items()
+    }
+    config = requests.config.replace(tasks=tasks, evaluation={"slices": ["group"] if slices else []})
     table = requests.table.append_column("group", pa.array(groups).cast(pa.string()))
     return replace(requests, table=table, config=config)
 
 
-def equally_good(noise, trials):
-    for size, slices in [(30, 0), (300, 0), (300, 10), (1000, 100)]:
-        tests = (fresh(size, trial, slices) for trial in range(trials))
-        rates = np.mean([refuses([r], imperfect(1), imperfect(2), noise, r.config, noise) for r in tests], 0)
-        yield size, slices, *(f"{rate:.1%}" for rate in rates)
+def equally_good(noise, heads, trials):
+    """The model, the incumbent and production are equally good, and differ in their errors alone."""
+    for size, slices, max_loss in [(30, 0, None), (300, 0, None), (300, 10, 0), (2000, 10, 0)]:
+        refusals = []
+        for trial in range(trials if size < 1000 else trials // 2):
+            requests = fresh(size, trial, slices, max_loss)
+            scores = pa.array(imperfect(3)(requests).astype(np.float32))
+            table = requests.table.drop(["production_score"]).append_column("production_score", scores)
+            refusals.append(refuses(replace(requests, table=table), imperfect(1), imperfect(2), noise, heads))
+        yield size, slices, "none" if max_loss is None else "0 on every task", f"{np.mean(refusals):.1%}"
+
+
+def retrained(models=6):
+    """Default models, each trained on other requests and judged against each of the others."""
+    fits = [fitted(fresh(5000, 100 + seed)) for seed in range(models)]
+    pairs = enumerate(itertools.permutations(fits, 2))
+    refusals = [refuses(fresh(1000, trial, 3), new[1], old[1], *new) for trial, (new, old) in pairs]
+    yield models, len(refusals), sum(refusals)
 
 
 def shuffled(requests, tasks):
@@ -62,62 +96,48 @@ def shuffled(requests, tasks):
     return requests.with_logits(logits)
 
 
-def bad_in_one_slice(requests):
+def bad_in_one_slice(requests, model):
     harmed = requests.text("group").to_numpy(zero_copy_only=False) == "0"
-    return np.where(harmed, imperfect(1, 0)(requests), imperfect(1)(requests))
+    return np.where(harmed, imperfect(1, 0)(requests), model(requests))
 
 
-def broken(noise, trials):
-    # Name: the model, and the tasks whose predictions are shuffled.
+def broken(noise, heads, trials):
+    # Name: the model, and the tasks whose predictions are shuffled. The incumbent is the default model.
     faults = {
         "Scores are NaN": (imperfect(1, error=np.nan), []),
         "Scores are constant": (imperfect(1, 0, 0), []),
         "Scores are random": (imperfect(1, 0), []),
         "Scores are reversed": (imperfect(1, -1), []),
-        "Ignores 1 task of 7": (imperfect(1, np.arange(7) > 0), []),
-        "Random in 1 slice of 10": (bad_in_one_slice, []),
-        "Upstream shuffled": (imperfect(1), list(range(7))),
-        "Upstream shuffled for 1 task": (imperfect(1), [0]),
+        "Scores are noisy": (imperfect(1, error=4), []),
+        "Follows 1 task of 7": (imperfect(1, np.arange(7) == 6, 0), []),
+        "Random in 1 slice of 10": (lambda requests: bad_in_one_slice(requests, heads), []),
+        "Upstream shuffled": (heads, list(range(7))),
+        "Upstream shuffled for 1 task": (heads, [0]),
     }
     tests = [[fresh(size, trial, 10) for trial in range(trials)] for size in SIZES]
+    gauc = evaluation.FeedbackGauc(large := fresh(20_000, 1000, 10), heads)
     for name, (model, tasks) in faults.items():
+        loss = (gauc(heads(large)) - gauc(model(shuffled(large, tasks)))).mean()
         rates = [
-            np.mean(
-                [refuses([shuffled(r, tasks)], model, imperfect(2), noise, r.config, noise)[0] for r in rs]
-            )
-            for rs in tests
+            np.mean([refuses(shuffled(r, tasks), model, heads, noise, heads) for r in rs]) for rs in tests
         ]
-        yield name, *(f"{rate:.0%}" for rate in rates)
-
-
-def retrained(folder, seeds):
-    """Models that differ in their seed alone, each judged against each of the others."""
-    data, config = folder / "kuairand_scored.parquet", Config.load(folder / "kuairand.toml")
-    with tempfile.TemporaryDirectory() as out, Logs(data, config) as logs:
-        fits = [
-            fit(data, config.replace(training={"seed": seed}), Path(out, str(seed))) for seed in range(seeds)
-        ]
-        noise, test = NoiseModel.from_dict(fits[0].results["noise"]), list(logs.split("test"))
-        pairs = itertools.permutations([serving.ServedModel(outcome.model) for outcome in fits], 2)
-        refusals = [refuses(test, *pair, noise, config, noise)[0] for pair in pairs]
-    yield seeds, len(refusals), sum(refusals)
+        yield name, f"{loss:.3f}", *(f"{rate:.0%}" for rate in rates)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--trials", type=int, default=400, help="of an equally good model; a broken one gets 5%%"
-    )
-    parser.add_argument(
-        "--kuairand", type=Path, help="also retrain on kuairand_scored.parquet in this folder"
-    )
+    parser.add_argument("--trials", type=int, default=400, help="of an equal model; a broken one gets 5%%")
+    parser.add_argument("--only", choices=["position", "equal", "broken"], help="one table, not all")
     args = parser.parse_args()
-    training = fresh(20_000, 10**6)
-    noise = measure_noise([training], training.config)
-    print_table(["Test requests", "Slices", "Refused", "With no tolerance"], equally_good(noise, args.trials))
-    print_table(["Fault", *(f"{size} requests" for size in SIZES)], broken(noise, max(1, args.trials // 20)))
-    if args.kuairand:
-        print_table(["Seeds", "Pairs of models", "Refused"], retrained(args.kuairand, seeds=6))
+    if args.only in (None, "position"):
+        print_table(["Logs", "Error as logged", "Corrected"], position_errors(20_000))
+    noise, heads = fitted(fresh(20_000, 10**4))
+    if args.only in (None, "equal"):
+        print_table(["Test requests", "Slices", "Limits", "Refused"], equally_good(noise, heads, args.trials))
+        print_table(["Models", "Pairs of models", "Refused"], retrained())
+    if args.only in (None, "broken"):
+        header = ["Fault", "GAUC lost", *(f"{size} requests" for size in SIZES)]
+        print_table(header, broken(noise, heads, max(1, args.trials // 20)))
 
 
 if __name__ == "__main__":

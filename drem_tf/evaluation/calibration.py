@@ -21,7 +21,7 @@ _MISCALIBRATED, _ERROR_RATE = 0.1, 0.01
 def measure(requests: Requests, heads: FeedbackModel) -> dict:
     """[stages, K, 5, bins] sums of rows, predictions, feedback, squared errors and positives."""
     sums = np.zeros((len(STAGES), len(requests.config.tasks), 5, len(_BIN_EDGES) + 1))
-    corrected = heads.logged(requests) if len(requests) else requests.logits
+    corrected = heads.logged(requests)
     for k, is_amount in enumerate(heads.is_amount):
         rows = np.flatnonzero(np.isfinite(requests.labels[:, k] + requests.logits[:, k] + corrected[:, k]))
         labels = np.clip(requests.labels[rows, k], 0, None if is_amount else 1)

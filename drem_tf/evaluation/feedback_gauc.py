@@ -54,7 +54,7 @@ class Feedback:
     def of(cls, requests: Requests, heads: FeedbackModel | None = None) -> "Feedback":
         config, rows = requests.config, np.flatnonzero(requests.shown)
         labels, weights = requests.labels[rows], None
-        if heads is not None and config.data.position and len(rows):
+        if heads is not None and config.data.position:
             effects = np.clip(
                 np.nan_to_num(heads.position_effects(requests)[rows]), -_MAX_EFFECT, _MAX_EFFECT
             )
@@ -102,9 +102,8 @@ class FeedbackGauc:
 
         _, users = np.unique(user_keys(requests), return_inverse=True)
         self._requests = np.bincount(users)[:, None]
-        # A sampled pair stands for those that were left out.
-        stands_for = np.maximum((requests.shown_sizes[request_of[first]] - 1) / (2 * partners), 1)
-        entries = (stands_for.astype(np.float32), users[request_of[first]], np.arange(len(first) + 1))
+        stands_for = pairs.stands_for(requests.shown_sizes[request_of[first]], partners)
+        entries = (stands_for, users[request_of[first]], np.arange(len(first) + 1))
         self._by_user = sparse.csc_array(entries, shape=(len(self._requests), len(first)))
         number = self._by_user @ np.abs(truth)
         if feedback.weights is not None:

@@ -33,7 +33,7 @@ _TRAITS = 6
 # The standard deviation of each coefficient in b before any feedback is seen, in logits.
 _PRIOR_SD = 0.3
 # How far the expected feedback of items that were never shown may be off, as a share of it.
-_UNSHOWN_ERROR = 0.05
+_UNSHOWN_ERROR = 0.1
 # Smaller propensities count as this, and what they then leave uncovered counts as never shown.
 _MIN_PROPENSITY = 0.01
 

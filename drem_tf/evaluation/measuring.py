@@ -82,7 +82,7 @@ def measure(
     strengths = tuple(sorted({0.0, *strengths}))
 
     scores, feedback = scoring.score(scorers, requests), Feedback.of(requests, heads)
-    expected = None if heads is None else heads.expected(requests) if len(requests) else requests.logits
+    expected = None if heads is None else heads.expected(requests)
     sums: Sums = {
         "requests": np.ones((len(requests), 1), np.float32),
         "anonymous": _anonymous(requests)[:, None].astype(np.float32),
@@ -183,10 +183,15 @@ def _gaucs(
     agreement, on_feedback = names.PERTURBED_GAUC, names.PERTURBED_FEEDBACK_GAUC
     if strength is not None:
         agreement, on_feedback = names.gauc_at(strength), names.feedback_gauc_at(strength)
-    sums = _sums(
-        agreement, scorers, *pairs.count(requests.offsets, scores, requests.logits * feedback.directions)
+    # With noise added, a GAUC is a random draw anyway, and a sample of a long list's pairs serves as well.
+    keys, shown_keys = (
+        (None, None) if strength == 0 else (requests.row_keys, requests.row_keys[feedback.rows])
     )
-    counts = pairs.count(feedback.offsets, scores[feedback.rows], feedback.labels, feedback.weights)
+    counts = pairs.count(requests.offsets, scores, requests.logits * feedback.directions, sample_by=keys)
+    sums = _sums(agreement, scorers, *counts)
+    counts = pairs.count(
+        feedback.offsets, scores[feedback.rows], feedback.labels, feedback.weights, shown_keys
+    )
     return sums | _sums(on_feedback, scorers, *counts)
 
 

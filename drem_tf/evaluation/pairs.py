@@ -8,23 +8,24 @@ from drem_tf.evaluation import ranks
 
 # Pairs in one block, few enough for its arrays to stay in the processor's cache.
 _BLOCK = 2**13
+# In a sample of a long request's pairs, each row meets this many others. Up to 65 rows, that is every pair.
+_PARTNERS = 32
 
 
 def blocks(
-    offsets: np.ndarray, most: int | None = None
+    offsets: np.ndarray, partners: int | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Every pair of rows that share a request, once, in blocks of bounded size.
 
     Args:
         offsets: [R + 1] where each request's rows start.
-        most: If given, a request of n rows gives only its first `most * n` pairs: those of each row with the
-            `most` that follow it, round the end.
+        partners: If given, each row is paired with at most this many that follow it, round the end.
 
     Yields:
         The indices [B] of some requests, and the [B, P] first and second rows of P pairs of each.
     """
     for n, requests in ranks.by_size(offsets):
-        count = min(n * (n - 1) // 2, n * (most or n))
+        count = min(n * (n - 1) // 2, n * (partners or n))
         for begin in range(0, count, _BLOCK):
             distance, first = np.divmod(np.arange(begin, min(begin + _BLOCK, count)), n)
             second = (first + distance + 1) % n
@@ -40,8 +41,17 @@ def order(values: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarr
     return ((a > b).view(np.int8) - (a < b).view(np.int8)).astype(np.float32)
 
 
+def stands_for(sizes: np.ndarray, partners: int) -> np.ndarray:
+    """How many pairs each sampled one stands for, in requests of these sizes."""
+    return np.maximum((sizes - 1) / (2 * partners), 1).astype(np.float32)
+
+
 def count(
-    offsets: np.ndarray, scores: np.ndarray, reference: np.ndarray, weights: np.ndarray | None = None
+    offsets: np.ndarray,
+    scores: np.ndarray,
+    reference: np.ndarray,
+    weights: np.ndarray | None = None,
+    sample_by: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Counts, in each of R requests, the pairs that S scores order as each of K references does.
 
@@ -50,6 +60,7 @@ def count(
         scores: [M, S]. A tie is half right.
         reference: [M, K]. Rows that tie in it, or have NaN, form no pair.
         weights: [M, K]. A pair counts as the product of its rows' weights.
+        sample_by: [M] the rows' keys. If given, the counts of a long request are estimated from a sample.
 
     Returns:
         The weight of the right pairs [R, S, K], the weight of all the pairs [R, K], and their number [R, K].
@@ -62,13 +73,19 @@ def count(
     lead = np.zeros((shape[0], scores.shape[1], shape[1]), np.float32)
     total, number = np.zeros((2, *shape), np.float32)
     scores, reference = np.ascontiguousarray(scores), np.ascontiguousarray(reference)
-    for requests, first, second in blocks(offsets):
+    scale, partners = np.ones((shape[0], 1), np.float32), None
+    if sample_by is not None and np.diff(offsets).max(initial=0) > 2 * _PARTNERS + 1:
+        scale, partners = stands_for(np.diff(offsets), _PARTNERS)[:, None], _PARTNERS
+        rows = ranks.shuffle(offsets, sample_by)
+        scores, reference, weights = scores[rows], reference[rows], None if weights is None else weights[rows]
+    for requests, first, second in blocks(offsets, partners):
         truth, ones = order(reference, first, second), np.ones(first.shape[1], np.float32)
         number[requests] += ones @ np.abs(truth)
         if weights is not None:
             truth *= weights.take(first, axis=0) * weights.take(second, axis=0)
             total[requests] += ones @ np.abs(truth)
         lead[requests] += order(scores, first, second).transpose(0, 2, 1) @ truth
+    lead, total, number = lead * scale[:, None], total * scale, number * scale
     total = number if weights is None else total
     return (total[:, None] + lead) / 2, total, number
 

@@ -77,20 +77,27 @@ class SqlFormula:
             raise _fault(f"is too costly: it takes over {MAX_OPERATIONS:,} operations for each row.")
         if not used:
             raise _fault("reads no task or feature, so it gives every item the same score.")
+        if len({name.lower() for name in used}) < len(used):
+            raise _fault("reads two columns whose names differ only in case, which SQL cannot tell apart.")
         self.columns = [name for name in columns if name in used]
 
     def __call__(self, columns: Mapping[str, np.ndarray], strict: bool = False) -> np.ndarray:
         """[M] values. NaN stands for NULL, and for an error such as ln(0), which raises if `strict`."""
         value = f"CAST(({self.text}\n) AS DOUBLE)"
+        inputs = ", ".join(_input(f"c{at}", name, columns[name]) for at, name in enumerate(self.columns))
+        query = f"SELECT {value if strict else f'TRY({value})'} AS score FROM (SELECT {inputs} FROM items)"
         with duckdb.connect(config=_SETTINGS) as connection:
+            connection.register("items", {f"c{at}": columns[name] for at, name in enumerate(self.columns)})
             try:
-                connection.register("items", dict(columns))
-                rows = connection.execute(
-                    f"SELECT {value if strict else f'TRY({value})'} AS score FROM items"
-                )
-                return np.ma.filled(rows.fetchnumpy()["score"], np.nan)
+                return np.ma.filled(connection.execute(query).fetchnumpy()["score"], np.nan)
             except duckdb.Error as error:
                 raise _fault(f"cannot be computed: {str(error).splitlines()[0]}") from None
+
+
+def _input(column: str, name: str, values: np.ndarray) -> str:
+    """The SQL that gives a column its name, and makes an empty text NULL."""
+    value = f"nullif({column}, '')" if values.dtype == object else column
+    return value + ' AS "' + name.replace('"', '""') + '"'
 
 
 def _fault(problem: str) -> InputError:

@@ -73,10 +73,13 @@ def judge(
 
 def describe(model: serving.ServedModel) -> dict[str, Any]:
     """The entries `tuning` and `formula` of metrics.json."""
-    heads = getattr(model, "heads", None)
     # Every model has heads for the judge, but only the default one scores with them.
-    formula = heads.describe() if heads and model.config.model.backbone == "heads" else None
-    return {"tuning": plain(getattr(model, "tuning", {})), "formula": formula}
+    if not (model.steerable and model.heads):
+        return {"tuning": plain(model.tuning), "formula": None}
+    return {
+        "tuning": plain(model.tuning | {"weights": model.heads.weights}),
+        "formula": model.heads.describe(),
+    }
 
 
 def stored_noise(folder: str) -> NoiseModel:

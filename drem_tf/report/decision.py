@@ -163,7 +163,7 @@ def sentences(results: Results) -> list[str]:
         found.append(f"It is {_lead(*numbers)} the last accepted model{_size(*numbers)}.")
     # A task that is behind everywhere has been named already.
     parts = [part for part, row in losses(results) if row.task not in moved["behind"]]
-    if losing := list(dict.fromkeys(f"{part['column']} = {part['value']}" for part in parts)):
+    if losing := list(dict.fromkeys(f"{part['column']} is {part['value'][:60]!r}" for part in parts)):
         found.append(f"It loses where {formats.listed(losing, 3)}.")
     return found
 

@@ -6,6 +6,7 @@ from scipy import special
 
 from drem_tf.errors import InputError
 from drem_tf.evaluation import formulas
+from drem_tf.evaluation.sql_formula import SqlFormula
 from drem_tf.noise import NoiseModel
 from tests.evaluation.scenes import flat_noise, requests_of
 
@@ -52,7 +53,7 @@ def test_built_in_formulas_follow_their_definitions():
         ('pctr^1.2 * (1 + 20 * "P Like")^0.8', [0.1**1.2 * 11**0.8, 0.2**1.2, 0.4**1.2 * 6**0.8]),
         ("CASE tab WHEN 'x' THEN 10 ELSE 1 END * PCTR -- boosted", [1, 0.2, 0.4]),
         (
-            "if(tab IN ('y', ''), ln(age), -1)::DOUBLE + (age BETWEEN 2 AND 2)::INT",
+            "if(tab IN ('y', 'z') OR tab IS NULL, ln(age), -1)::DOUBLE + (age BETWEEN 2 AND 2)::INT",
             [-1, math.log(2) + 1, math.log(3)],
         ),
         ("pctr^200 / 2", [0.1**200 / 2, 0.2**200 / 2, 0.4**200 / 2]),
@@ -60,6 +61,14 @@ def test_built_in_formulas_follow_their_definitions():
 )
 def test_productions_formula_is_computed_for_each_row(formula, expected):
     assert scores_by_pctr(with_formula(formula)) == pytest.approx(expected, rel=1e-4, abs=0)
+
+
+def test_columns_work_under_any_name():
+    names = ['a "b', "score", "items", "c1", "Score"]
+    columns = {name: np.array([10.0**at]) for at, name in enumerate(names)}
+    assert SqlFormula('"a ""b" + score + items + c1', names)(columns) == [1111]
+    with pytest.raises(InputError, match="differ only in case"):
+        SqlFormula("score + Score", names)
 
 
 def test_a_missing_prediction_is_null_and_otherwise_takes_its_requests_mean_logit():

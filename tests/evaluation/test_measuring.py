@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from drem_tf import evaluation, ops
+from drem_tf import evaluation, feedback, ops
 from drem_tf.data.simulator import simulate
 from drem_tf.evaluation import measuring, names, ranking_metrics, scoring
 from drem_tf.evaluation.feedback_gauc import Feedback
 from drem_tf.noise import NoiseModel, measure_noise
-from tests.evaluation.scenes import Linear, flat_noise, requests_of
+from tests.evaluation.scenes import KnownHeads, Linear, flat_noise, requests_of, with_columns
 
 NAN = math.nan
 
@@ -131,7 +131,9 @@ def test_the_mean_uses_the_task_weights_and_skips_tasks_with_no_value():
 def test_chunks_and_their_order_change_nothing(logs, monkeypatch, cells):
     monkeypatch.setattr(measuring, "MAX_CELLS", cells)
     requests, noise = logs
-    measure = functools.partial(evaluation.measure, scorers={"model": Linear([1, 2, 3])}, noise=noise)
+    measure = functools.partial(
+        evaluation.measure, scorers={"model": Linear([1, 2, 3])}, noise=noise, heads=KnownHeads(3)
+    )
     shuffled = np.random.default_rng(0).permutation(len(requests))
     parts = [measure(requests.take(indices)) for indices in np.split(shuffled, [1, 1, 120])]
     merged = functools.reduce(evaluation.Measurements.merge, pickle.loads(pickle.dumps(parts)))
@@ -142,9 +144,22 @@ def test_chunks_and_their_order_change_nothing(logs, monkeypatch, cells):
     assert merged.user_count / whole["share_of_users/"] == pytest.approx(260, rel=0.3)
 
 
+def test_a_chunk_in_which_nothing_was_shown_merges_with_the_others(logs):
+    requests, noise = logs
+    unseen = with_columns(requests, shown=np.zeros(len(requests.owners), np.float32))
+    alone, merged = (
+        evaluation.measure_all(
+            chunks, {"model": Linear([1, 1, 1])}, noise, requests.config, heads=KnownHeads(3)
+        )
+        for chunks in ([requests], [unseen, requests, unseen])
+    )
+    assert merged.values(names.NDCG, "model").tasks == pytest.approx(alone.values(names.NDCG, "model").tasks)
+
+
 def test_no_chunks_give_empty_measurements(logs):
     requests, noise = logs
-    measured = evaluation.measure_all([], {"model": Linear([1, 1, 1])}, noise, requests.config)
+    heads = feedback.fit_heads([requests], requests.config, noise)
+    measured = evaluation.measure_all([], {"model": heads}, noise, requests.config, heads=heads)
     summary = evaluation.summarise(measured, requests.config)
     assert summary["requests"] == 0
     assert summary["measures"][names.PERTURBED_GAUC]["values"]["model"]["mean"] is None
@@ -257,6 +272,9 @@ def test_a_long_list_is_measured_whole():
     measured = scored({"request": ["a"] * 3000, "p": p, "s": np.minimum(p, 0.5)}, {"p": {}})
     # A quarter of the pairs lie wholly above 0.5, where the scores tie.
     assert measured.values(names.gauc_at(0), "model").mean == pytest.approx(0.875, abs=1e-3)
+    # It does not read the perturbed inputs, so only the sampling of pairs can move its value.
+    assert measured.values(names.gauc_at(1), "model").mean == pytest.approx(0.875, abs=3e-3)
+    assert measured.users.sums[names.gauc_at(1)] == pytest.approx(3000 * 2999 / 2, rel=1e-3)
 
 
 @given(

@@ -69,7 +69,10 @@ def results(requests, noise):
         "production": {"gauc": [0.63, 0.57]},
         "chosen": point(0.65, 0.58, 1),
     }
-    found |= {"tuning": {"trade_offs": [curves]}, "formula": "score = head[pctr] < 1"}
+    found |= {
+        "tuning": {"trade_offs": [curves], "weights": {"pctr": 1.4, "pvtr": 1}},
+        "formula": "score = head[pctr] < 1",
+    }
     return json.loads(json.dumps(found, allow_nan=False))
 
 
@@ -82,6 +85,7 @@ def test_the_page_leads_with_the_answer_and_holds_every_part(results):
         "-0.05 held",
         "corrected for the position",
         "rests on items that were never shown",
+        "The model scores with --weights pctr=1.4,pvtr=1",
         "Where the model loses",
         "--weights pctr=1,pvtr=2.5",
         "Miscalibrated, or noisy?",
@@ -118,7 +122,7 @@ def test_the_slices_where_the_model_loses_are_listed(requests, noise):
 
     results = results_of(requests, {"model": neglectful}, noise, heads=KnownHeads(2))
     assert {part["value"] for part, _ in decision.losses(results)} == {"low"}
-    assert "It loses where activity = low." in printed(terminal.summary(results))
+    assert "It loses where activity is 'low'." in printed(terminal.summary(results))
 
 
 def test_a_miscalibrated_prediction_is_told_from_a_noisy_one():
