@@ -66,18 +66,6 @@ def schema(config: Config) -> pa.Schema:
     return pa.schema((name, type) for name, type, _ in _fields(config))
 
 
-def lacking(config: Config, model: Config) -> list[str]:
-    """The inputs of `model` that a table read for `config` does not hold, or holds with another meaning."""
-    held = roles(config)
-
-    def usable(name: str) -> bool:
-        if name in model.tasks:
-            return model.tasks[name].kind in held.get(name, ())
-        return name in held and (name in model.features.categorical or bool(held[name] - _TEXT_ROLES))
-
-    return [name for name in model.inputs if not usable(name)]
-
-
 def require(piece: Piece, config: Config) -> None:
     """Refuses a piece that lacks one of the config's columns, without going through its rows."""
     stored = reader.schema(piece, config.data.encoding).empty_table()

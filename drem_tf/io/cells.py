@@ -25,7 +25,7 @@ _MISSING = [
     "undefined",
     "\\n",
 ]
-WORDS = {
+_WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y"], "1"),
     **dict.fromkeys(["false", "f", "no", "n"], "0"),
     **dict.fromkeys(_MISSING, "nan"),
@@ -203,7 +203,7 @@ def _ungrouped(values: pa.Array, separator: str, decimal: str) -> pa.Array:
 
 def _spelled_numbers(values: pa.Array) -> pa.Array:
     text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(values)), "\N{MINUS SIGN}", "-")
-    words = pa.array(WORDS.values()).take(pc.index_in(text, value_set=pa.array(list(WORDS))))
+    words = pa.array(_WORDS.values()).take(pc.index_in(text, value_set=pa.array(list(_WORDS))))
     text = pc.coalesce(words, text)
     refuse(matches(text, r"^[\d.,\s]+%$"), "a percentage. Write it as a fraction between 0 and 1.")
     refuse(matches(text, r"^[+-]?[\d.]*,\d+(e[+-]?\d+)?$"), f"ambiguous. {_DECIMAL_ADVICE}")

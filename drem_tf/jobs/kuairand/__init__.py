@@ -53,16 +53,24 @@ _logger = logging.getLogger(__name__)
 
 
 def prepare(folder: str | os.PathLike[str], out: str | os.PathLike[str], seed: int = 0) -> tuple[str, str]:
-    """Writes kuairand_scored.parquet and kuairand.toml in `out`, and returns their paths."""
+    """Writes kuairand_scored.parquet and kuairand.toml. A config that is already there is kept.
+
+    Args:
+        folder: The unpacked download of KuaiRand-Pure.
+        out: The folder to write to.
+        seed: The seed of the upstream model that makes the predictions.
+
+    Returns:
+        The paths of the table and of its config.
+    """
     data, config = (os.path.join(out, name) for name in ("kuairand_scored.parquet", "kuairand.toml"))
     table = scored_table(folder, seed)
     with files.replacing(data) as file:
         writer.write([table], file, data)
-    if os.path.exists(config):
+    if files.exists(config):
         _logger.info(f"Keeping the config that is already at {config}")
     else:
-        with files.replacing(config) as file:
-            file.write(_CONFIG.encode())
+        files.write(config, _CONFIG)
     return data, config
 
 
