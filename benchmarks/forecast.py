@@ -164,7 +164,7 @@ def against_obp(python, rounds=5000, actions=8):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=8, help="in each world, with six forecasts each")
+    parser.add_argument("--runs", type=int, default=6, help="in each world, with six forecasts each")
     parser.add_argument("--requests", type=int, nargs="+", default=[300, 2000, 10_000], help="test sizes")
     parser.add_argument("--worlds", type=int, nargs="+", default=range(len(WORLDS)), help="by number, from 0")
     parser.add_argument("--obp", metavar="PYTHON", help="a Python that has Open Bandit Pipeline installed")

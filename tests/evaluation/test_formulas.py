@@ -105,7 +105,6 @@ def test_a_missing_prediction_is_null_and_otherwise_takes_its_requests_mean_logi
         ("CASE /* when */ " * 40 + "pctr" + " WHEN 1 THEN 1 WHEN 2 THEN 2 END" * 40, "too costly"),
         ("greatest(" + "pctr*2," * 900 + "1)", "too costly"),
         ("tab + pctr", "cannot be computed"),
-        ('ln("P Like")', "logarithm of zero"),
         ('pctr / "P Like"', "where pctr is 0.2, P Like is 0"),
         ("CASE WHEN tab = 'x' THEN 1 END", "no finite score"),
     ],
@@ -115,6 +114,11 @@ def test_a_bad_formula_is_refused_by_its_fault(formula, words):
     with pytest.raises(InputError, match=r"^data\.formula") as refusal:
         scores_by_pctr(with_formula(formula))
     assert words in str(refusal.value)
+
+
+def test_the_logarithm_of_0_is_refused():
+    with pytest.raises(InputError, match=r"logarithm of zero|P Like is 0"):  # DuckDB 1 and 2
+        scores_by_pctr(with_formula('ln("P Like")'))
 
 
 def test_a_row_that_fails_only_once_it_is_perturbed_stops_nothing():

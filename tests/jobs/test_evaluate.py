@@ -80,7 +80,7 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(fitted, frame):
         evaluate(fitted.model, frame, config=config.replace(features={"numeric": []}))
     with pytest.raises(InputError, match="no column 'click'"):
         evaluate(fitted.model, frame.drop(columns="click"))
-    with pytest.raises(InputError, match=r"data\.formula cannot be computed"):
+    with pytest.raises(InputError, match=r"^data\.formula"):
         evaluate(fitted.model, frame, config=config.replace(data={"formula": "ln(pctr - 1)"}))
     with pytest.raises(InputError, match="belongs to `drem fit`"):
         evaluate(fitted.model, frame, folder)
