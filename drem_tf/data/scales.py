@@ -18,6 +18,11 @@ def to_logits(values: Any, kind: Kind, xp: Any = np) -> Any:
 
     `xp` is the array library of `values`: NumPy, or any with its function names, such as `keras.ops`.
     """
+    return values if kind == "logit" else xp.where(xp.isnan(values), values, known_logits(values, kind, xp))
+
+
+def known_logits(values: Any, kind: Kind, xp: Any) -> Any:
+    """As `to_logits`, for a caller that masks missing values. What NaN becomes depends on the device."""
     if kind == "probability":
         return _log(values, xp) - _log(1 - values, xp)
     return _log(values, xp) if kind == "amount" else values
@@ -37,6 +42,5 @@ def from_logits(logits: Any, kind: Kind, xp: Any = np) -> Any:
 
 
 def _log(values: Any, xp: Any) -> Any:
-    # What `maximum` does with NaN depends on the device and the compiler.
-    logs = xp.log(xp.where(values < _SMALLEST, _SMALLEST, values))
-    return xp.where(logs < _KNEE, _KNEE + _TAIL_SLOPE * (logs - _KNEE), logs)
+    logs = xp.log(xp.maximum(values, _SMALLEST))
+    return xp.maximum(logs, _TAIL_SLOPE * logs + (1 - _TAIL_SLOPE) * _KNEE)

@@ -34,9 +34,12 @@ class Coefficients(NamedTuple):
 
 def standardised(xp: Any, c: Coefficients, logits: Any) -> Any:
     """[..., K] x = (z - centre) / unit, and 0 for a missing prediction."""
-    return xp.where(
-        xp.isnan(logits), 0.0, xp.clip((logits - c.centre) / c.unit, -LARGEST_INPUT, LARGEST_INPUT)
-    )
+    return masked_standardised(xp, c, logits, xp.isnan(logits))
+
+
+def masked_standardised(xp: Any, c: Coefficients, logits: Any, missing: Any) -> Any:
+    """As `standardised`, for logits that may hold anything where `missing` is true."""
+    return xp.where(missing, 0.0, xp.clip((logits - c.centre) / c.unit, -LARGEST_INPUT, LARGEST_INPUT))
 
 
 def segments(xp: Any, c: Coefficients, x: Any) -> Any:
@@ -48,11 +51,15 @@ def segments(xp: Any, c: Coefficients, x: Any) -> Any:
 def head_logits(xp: Any, c: Coefficients, logits: Any, codes: Any) -> Any:
     """[..., K] the corrected logits, from the predictions' `logits` and the features' `codes` [..., F]."""
     x = standardised(xp, c, logits)
-    total = xp.matmul(segments(xp, c, x), c.slopes) + c.intercept
-    total = total + xp.matmul(xp.where(xp.isnan(logits), xp.ones_like(x), 0.0), c.missing)
+    total = prediction_effects(xp, c, x, xp.where(xp.isnan(logits), xp.ones_like(x), 0.0)) + c.intercept
     for feature in range(codes.shape[-1]):
         total = total + xp.take(c.table, codes[..., feature], axis=0)
     return total
+
+
+def prediction_effects(xp: Any, c: Coefficients, x: Any, missing: Any) -> Any:
+    """[..., K] what the predictions add to each head. `missing` is 1 for a missing one, and else 0."""
+    return xp.matmul(segments(xp, c, x), c.slopes) + xp.matmul(missing, c.missing)
 
 
 def item_terms(xp: Any, c: Coefficients, heads: Any, x: Any) -> Any:

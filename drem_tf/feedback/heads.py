@@ -1,7 +1,8 @@
 """A fitted model, its scores in NumPy, and the JSON that holds it."""
 
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,14 +10,16 @@ import numpy as np
 
 from drem_tf.config import Kind
 from drem_tf.data.requests import Requests
-from drem_tf.data.scales import to_logits
 from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError, check_version, suggest
 from drem_tf.feedback import arithmetic
 from drem_tf.feedback.arithmetic import Coefficients
+from drem_tf.feedback.task_major import NUMPY, TaskMajor
 
 FORMAT_VERSION = 1
-_LARGEST_WEIGHT = 1e9
+LARGEST_WEIGHT = 1e9
+# Values that NumPy works on at a time, so that they stay in the processor's cache.
+_BLOCK = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,26 +76,36 @@ class Heads:
         for name, weight in weights.items():
             if name not in self.kinds:
                 raise InputError(f"The model has no task {name!r}. {suggest(str(name), self.kinds)}")
-            if not isinstance(weight, int | float | np.number) or not abs(weight) <= _LARGEST_WEIGHT:
+            if not isinstance(weight, int | float | np.number) or not abs(weight) <= LARGEST_WEIGHT:
                 raise InputError(f"The weight of {name!r} must be a number within ±1e9, not {weight!r}.")
         merged = self.weights | {name: float(weight) for name, weight in weights.items()}
         if not any(merged.values()):
             raise InputError("At least one task needs a weight other than 0.")
         return replace(self, weights=merged)
 
+    @functools.cached_property
+    def task_major(self) -> TaskMajor:
+        return TaskMajor(list(self.kinds.values()), self.features, self.coefficients)
+
     def terms(self, requests: Requests) -> np.ndarray:
         """[M, K] each task's term. A score is their weighted sum."""
-        c, (heads, x) = self.coefficients, self.item_logits(requests)
-        if self.mix == "item":
-            return arithmetic.item_terms(np, c, heads, x)
-        shown = np.clip(requests.sizes, 2, self.most_shown).astype(np.float32)[requests.owners, None]
-        return arithmetic.request_terms(np, c, heads, x, functools.partial(row_means, requests), shown)
+        model, terms = self.task_major, np.empty((len(self.kinds), requests.table.num_rows), np.float32)
+        for rows, sizes, heads, x in self._blocks(requests):
+            if self.mix == "item":
+                terms[:, rows] = model.item_terms(NUMPY, heads, x)
+            else:
+                shown = np.repeat(np.clip(sizes, 2, self.most_shown).astype(np.float32), sizes)
+                terms[:, rows] = model.request_terms(
+                    NUMPY, heads, x, functools.partial(_column_means, sizes), shown
+                )
+        return terms.T
 
     def item_logits(self, requests: Requests) -> tuple[np.ndarray, np.ndarray]:
         """[M, K] the heads' logits, and [M, K] the standardised predictions."""
-        logits = np.stack([to_logits(requests.numbers(name), kind) for name, kind in self.kinds.items()], -1)
-        heads = arithmetic.head_logits(np, self.coefficients, logits, self.features.codes(requests))
-        return heads, arithmetic.standardised(np, self.coefficients, logits)
+        both = np.empty((2, len(self.kinds), requests.table.num_rows), np.float32)
+        for rows, _, heads, x in self._blocks(requests):
+            both[0, :, rows], both[1, :, rows] = heads, x
+        return both[0].T, both[1].T
 
     def expected(self, requests: Requests, positions: np.ndarray | None = None) -> np.ndarray:
         """[M, K] each row's mean feedback, were it shown at `positions` [M] (1 is the top) or a usual one."""
@@ -146,6 +159,23 @@ class Heads:
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{source} is damaged: its heads cannot be read ({error}).") from error
 
+    def _blocks(self, requests: Requests) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+        """For a few whole requests at a time: their rows, their sizes and `TaskMajor.head_logits`."""
+        model, offsets = self.task_major, requests.offsets
+        columns = [requests.numbers(name) for name in self.kinds]
+        codes = (self.features.codes(requests) - self.features.starts[:-1].astype(np.int32)).T
+        cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], _BLOCK // len(columns)))
+        for first, last in itertools.pairwise(np.union1d(cuts, len(requests))):
+            rows = slice(offsets[first], offsets[last])
+            found = [
+                table.take(c[rows], axis=0) for table, c in zip(model.tables.values(), codes, strict=True)
+            ]
+            effects = functools.reduce(np.add, found).T if found else None
+            values = np.stack([column[rows] for column in columns])
+            with np.errstate(over="ignore"):  # The next step clips a raw score that overflows.
+                heads, x = model.head_logits(NUMPY, values, effects)
+            yield rows, requests.sizes[first:last], heads, x
+
     def _request_logits(self, requests: Requests) -> np.ndarray:
         mean = functools.partial(row_means, requests)
         return arithmetic.request_logits(np, self.coefficients, *self.item_logits(requests), mean)
@@ -167,3 +197,9 @@ class Heads:
 def row_means(requests: Requests, values: np.ndarray) -> np.ndarray:
     """[M, K] for each row, the mean of `values` over its request."""
     return np.repeat(requests.means(values), requests.sizes, axis=0) if len(requests) else values
+
+
+def _column_means(sizes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """[K, M] as `row_means`, for requests of these sizes with the tasks on the first axis."""
+    totals = np.add.reduceat(values, np.cumsum(sizes) - sizes, axis=1)
+    return np.repeat(totals / sizes.astype(np.float32), sizes, axis=1)

@@ -1,6 +1,6 @@
 """The one path from raw columns to numbers, in training and in serving."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -28,25 +28,37 @@ def standardise(values: tf.Tensor, names: Iterable[str], statistics: FeatureStat
     return (values - means) * (1 / np.where(deviations > 1e-4, deviations, np.float32(1)))
 
 
+Lookup = Callable[[tf.Tensor], tf.Tensor]
+
+
+def _eager_lookup(keys: list[str], first: int) -> Lookup:
+    entries = tf.lookup.KeyValueTensorInitializer(keys, tf.range(first, first + len(keys)))
+    return tf.lookup.StaticHashTable(entries, default_value=first).lookup
+
+
 class Encoder:
     """Looks up categories and bins numbers. It has no weights, and stays outside XLA, which has no strings.
 
     All categorical features share one table. Each has a row for missing and unseen values, followed by a row
     per value of its vocabulary. With `bins_as_categories`, the numeric features follow in the same way.
     Otherwise a number becomes the standardised place of its bin, so that its unit and outliers do not matter.
+    `make_lookup(keys, first)` numbers the keys from `first`, and gives `first` for any other string.
     """
 
     def __init__(
-        self, config: Config, statistics: FeatureStatistics, bins_as_categories: bool = False
+        self,
+        config: Config,
+        statistics: FeatureStatistics,
+        bins_as_categories: bool = False,
+        make_lookup: Callable[[list[str], int], Lookup] = _eager_lookup,
     ) -> None:
         self._config, self._statistics, self._bins_as_categories = config, statistics, bins_as_categories
         self.rows: list[tuple[str, str]] = []
-        self.tables = []
+        self._lookups = []
         for name in config.features.categorical:
-            values, first = ["", *statistics.vocabularies[name]], len(self.rows)
+            values = ["", *statistics.vocabularies[name]]
+            self._lookups.append(make_lookup(values, len(self.rows)))
             self.rows += [(name, value) for value in values]
-            entries = tf.lookup.KeyValueTensorInitializer(values, tf.range(first, len(self.rows)))
-            self.tables.append(tf.lookup.StaticHashTable(entries, default_value=first))
 
     def __call__(self, columns: Mapping[str, tf.Tensor], mask: tf.Tensor) -> Items:
         features = self._config.features
@@ -54,8 +66,8 @@ class Encoder:
         def stack(tensors: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
             return tf.stack(tensors, -1) if tensors else tf.zeros_like(mask, dtype)[..., None][..., :0]
 
-        lookups = zip(self.tables, features.categorical, strict=True)
-        codes = [table.lookup(tf.convert_to_tensor(columns[name])) for table, name in lookups]
+        lookups = zip(self._lookups, features.categorical, strict=True)
+        codes = [lookup(tf.convert_to_tensor(columns[name])) for lookup, name in lookups]
         numbers = {name: tf.convert_to_tensor(columns[name], tf.float32) for name in features.numeric}
         if self._bins_as_categories:
             for (name, values), start in zip(

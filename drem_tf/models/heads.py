@@ -1,4 +1,4 @@
-"""The default backbone: fitted heads and their mix, as a TensorFlow graph."""
+"""The default backbone: fitted heads and their mix, as a Keras layer."""
 
 import keras
 import tensorflow as tf
@@ -16,14 +16,10 @@ class HeadsBackbone(Backbone):
         super().__init__(blueprint)
         assert blueprint.heads
         self.heads = blueprint.heads
-        # The one large array is a variable, so that an export holds it once for all signatures.
-        table = self.heads.coefficients.table
-        self.table = self.add_weight(table.shape, "zeros", trainable=False, name="table")
-        self.table.assign(table)
 
     def terms(self, items: Items) -> tf.Tensor:
         """[B, N, K] each task's term. A score is their weighted sum."""
-        c = self.heads.coefficients._replace(table=self.table.value)
+        c = self.heads.coefficients
         heads = arithmetic.head_logits(keras.ops, c, items.logits, items.categories)
         x = arithmetic.standardised(keras.ops, c, items.logits)
         if self.heads.mix == "item":

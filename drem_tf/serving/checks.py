@@ -1,27 +1,57 @@
 """Whether an export loads and answers as TF Serving would have it."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
+from drem_tf.data.batching import per_row
+from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
-from drem_tf.serving import graphs, samples, saved_model, versions
+from drem_tf.feedback import Heads
+from drem_tf.io import files
+from drem_tf.serving import samples, saved_model, versions
 from drem_tf.serving.served_model import ServedModel
 
 # The server has no XLA. Random ops would mean that a twin was left in.
 _UNSERVABLE = ("Xla", "Random", "StatelessRandom", "CheckNumerics")
+# Of the sum of the sizes of a score's terms.
+_TOLERANCE = 1e-4
 
 
-def check(folder: str | os.PathLike[str]) -> list[str]:
-    """A sentence per fault found."""
+def check(model: ServedModel | files.Path) -> list[str]:
+    """Calls every signature of an export as the server would.
+
+    Args:
+        model: An open model, or its folder.
+
+    Returns:
+        A sentence for each fault that was found.
+    """
     try:
-        model = ServedModel(folder)
-        return [*_graph_faults(model.folder), *_warmup_faults(model), *_batching_faults(model)]
+        model = model if isinstance(model, ServedModel) else ServedModel(model)
+        kinds = _graph_faults, _warmup_faults, _batching_faults, _numpy_faults
+        return [fault for faults in kinds for fault in faults(model)]
     except (InputError, tf.errors.OpError) as error:
         return [f"The model does not load and answer: {str(error).splitlines()[0]}"]
+
+
+def graph_scores(model: ServedModel, requests: Requests, weights: np.ndarray | None = None) -> np.ndarray:
+    """[M] the scores that the graph itself gives, by the signature `weighted` if there are `weights`."""
+
+    def call(inputs: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        if weights is None:
+            return model.run("serving_default", inputs)
+        return model.run("weighted", samples.with_weights(inputs, model.config, weights))
+
+    return per_row(call, requests, model.config, {"scores": ()})[0]
+
+
+def agree(heads: Heads, requests: Requests, scores: np.ndarray, others: np.ndarray) -> bool:
+    """Whether two sets of the scores of `requests` differ by no more than the rounding of float32."""
+    sizes = (1 + np.abs(heads.terms(requests)) + heads.coefficients.scale) @ np.abs(heads.weight_vector)
+    return bool((np.abs(scores - others) <= _TOLERANCE * sizes).all())
 
 
 def batch_like_server(calls: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
@@ -37,8 +67,8 @@ def batch_like_server(calls: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np
     return batch
 
 
-def _graph_faults(folder: str) -> Iterator[str]:
-    nodes = graphs.nodes(graphs.read(folder).meta_graphs[0].graph_def)
+def _graph_faults(model: ServedModel) -> Iterator[str]:
+    nodes = model.graph.nodes
     for op in sorted({node.op for node in nodes if node.op.startswith(_UNSERVABLE)}):
         yield f"The graph holds the op {op}, which does not belong in a served model."
     if any("_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b for node in nodes):
@@ -46,8 +76,10 @@ def _graph_faults(folder: str) -> Iterator[str]:
 
 
 def _warmup_faults(model: ServedModel) -> Iterator[str]:
-    for record in tf.data.TFRecordDataset(versions.extra_path(model.folder, saved_model.WARMUP)):
-        request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
+    with files.local(versions.extra_path(model.folder, saved_model.WARMUP)) as path:
+        records = list(tf.data.TFRecordDataset(path).as_numpy_iterator())
+    for record in records:
+        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
         signature = request.model_spec.signature_name
         outputs = model.run(signature, {name: tf.make_ndarray(t) for name, t in request.inputs.items()})
         if not outputs["valid"].all():
@@ -69,3 +101,17 @@ def _batching_faults(model: ServedModel) -> Iterator[str]:
         yield "A malformed request is not marked invalid."
     if not np.isfinite(together["scores"]).all():
         yield "Some scores are not finite, so a REST reply would not be JSON."
+
+
+def _numpy_faults(model: ServedModel) -> Iterator[str]:
+    """The gate and `drem score` take the default model's scores from NumPy, and the server from the graph."""
+    if not (model.steerable and (heads := model.heads)):
+        return
+    requests = samples.hard_requests(model.config, heads)
+    other = heads.with_weights({name: (-1.5) ** (k % 3) for k, name in enumerate(heads.kinds)})
+    for signature, mixed, weights in (
+        ("serving_default", heads, None),
+        ("weighted", other, other.weight_vector),
+    ):
+        if not agree(mixed, requests, mixed(requests), graph_scores(model, requests, weights)):
+            yield f"The signature {signature} does not give the scores by which the model was judged."

@@ -7,19 +7,21 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 
 from drem_tf.errors import InputError
+from drem_tf.io import files
 from drem_tf.serving import versions
 
-_INITIALISER = "__saved_model_init_op"
-_SAVER = "__inference__traced_save"
+# The signature that names the op which fills the lookup tables. The SavedModel format fixes it.
+INITIALISER = "__saved_model_init_op"
 # Of the ops that have a state or could name a file, those that keep to the model's own memory.
 _HARMLESS = re.compile(
     "VarHandleOp|VarIsInitializedOp|(Read|Assign)VariableOp|ResourceGather|DisableCopyOnRead|RestoreV2"
@@ -28,50 +30,92 @@ _HARMLESS = re.compile(
 )
 
 
+class Graph:
+    """The SavedModel in `folder`, in a session of its own.
+
+    Attributes:
+        signatures: The definition of each signature, by name.
+        nodes: Every node of the graph and of the functions that it calls.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self._session = tf.compat.v1.Session(graph=tf.Graph())
+        try:
+            [model] = read(folder).meta_graphs
+            _drop_saver(model)
+            self.signatures: Mapping[str, Any] = model.signature_def
+            self.nodes = nodes(model.graph_def)
+            self._refuse_foreign_ops(folder)
+            with self._session.graph.as_default():
+                tf.import_graph_def(model.graph_def, name="")
+            if (saver := model.saver_def).restore_op_name:  # Release 0.1.1 kept the weights in a checkpoint.
+                with files.local(os.path.join(folder, "variables")) as local, _literal(local) as path:
+                    self._session.run(
+                        saver.restore_op_name, {saver.filename_tensor_name: f"{path}/variables"}
+                    )
+            self._session.run(self.signatures[INITIALISER].outputs[INITIALISER].name)
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, DecodeError, tf.errors.OpError) as error:
+            raise InputError(f"The model in {folder} is damaged: {str(error).splitlines()[0]}") from error
+        self._tensors: dict[str, tuple[dict[str, tf.Tensor], ...]] = {}
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Feeds and fetches the tensors that a signature names."""
+        if signature not in self._tensors:
+            definition, find = self.signatures[signature], self._session.graph.get_tensor_by_name
+            sides = definition.inputs, definition.outputs
+            self._tensors[signature] = tuple({key: find(t.name) for key, t in side.items()} for side in sides)
+        feeds, fetches = self._tensors[signature]
+        return self._session.run(fetches, {tensor: inputs[name] for name, tensor in feeds.items()})
+
+    def vocabularies(self) -> list[list[str]]:
+        """The keys of each lookup table, in the order of their rows. Every table has "" for its first."""
+        with self._session.graph.as_default() as graph:
+            tables = [op.outputs[0] for op in graph.get_operations() if op.type == "HashTableV2"]
+            exports = [
+                tf.raw_ops.LookupTableExportV2(table_handle=t, Tkeys=tf.string, Tvalues=tf.int32)
+                for t in tables
+            ]
+        entries = sorted(self._session.run([tuple(both) for both in exports]), key=lambda both: both[1].min())
+        return [[key.decode() for key in keys[np.argsort(rows)][1:]] for keys, rows in entries]
+
+    def _refuse_foreign_ops(self, folder: str) -> None:
+        for op in sorted({node.op for node in self.nodes}):
+            stateful = self._session.graph.op_def_for_type(op).is_stateful
+            if (stateful or re.search("File|Dataset|PyFunc|Debug", op)) and not _HARMLESS.fullmatch(op):
+                raise InputError(
+                    f"The model in {folder} holds the op {op}, which can act outside the model. "
+                    "drem_tf exports no such op, and will not run one."
+                )
+
+
+def load(folder: str) -> tuple[tf.compat.v1.Session, Mapping[str, Any]]:
+    graph = Graph(folder)
+    return graph._session, graph.signatures
+
+
 def read(folder: str) -> saved_model_pb2.SavedModel:
-    with tf.io.gfile.GFile(os.path.join(folder, versions.GRAPH), "rb") as file:
-        return saved_model_pb2.SavedModel.FromString(file.read())
+    return saved_model_pb2.SavedModel.FromString(files.read(os.path.join(folder, versions.GRAPH)))
 
 
 def nodes(graph: tf.compat.v1.GraphDef) -> list[tf.compat.v1.NodeDef]:
     return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
-def load(folder: str) -> tuple[tf.compat.v1.Session, Mapping[str, Any]]:
-    """A session with the model's weights and vocabularies, and its signatures by name."""
-    try:
-        [model] = read(folder).meta_graphs
-        _drop_saver(model.graph_def)
-        session = tf.compat.v1.Session(graph=tf.Graph())
-        for op in sorted({node.op for node in nodes(model.graph_def)}):
-            doubtful = session.graph.op_def_for_type(op).is_stateful or re.search(
-                "File|Dataset|PyFunc|Debug", op
-            )
-            if doubtful and not _HARMLESS.fullmatch(op):
-                raise InputError(
-                    f"The model in {folder} holds the op {op}, which can act outside the model. "
-                    "drem_tf exports no such op, and will not run one."
-                )
-        with session.graph.as_default(), _literal(folder) as path:
-            tf.import_graph_def(model.graph_def, name="")
-            saver = model.saver_def
-            session.run(saver.restore_op_name, {saver.filename_tensor_name: f"{path}/variables/variables"})
-            session.run(model.signature_def[_INITIALISER].outputs[_INITIALISER].name)
-    except InputError:
-        raise
-    except (OSError, ValueError, DecodeError, tf.errors.OpError) as error:
-        raise InputError(f"The model in {folder} is damaged: {str(error).splitlines()[0]}") from error
-    return session, model.signature_def
+def _drop_saver(model: Any) -> None:
+    """A checkpoint comes with a node that writes it, as its `SaverDef` says. Scoring has no use for that."""
+    graph, saving = model.graph_def, model.saver_def.save_tensor_name.partition(":")[0]
+    savers = [node for node in graph.node if node.name == saving]
+    called = set(_functions(savers))
+    for function in [function for function in graph.library.function if function.signature.name in called]:
+        graph.library.function.remove(function)
+    for node in savers:
+        graph.node.remove(node)
 
 
-def _drop_saver(graph: tf.compat.v1.GraphDef) -> None:
-    """Every SavedModel has a function that writes its weights to a file. Scoring has no use for it."""
-    for node in list(graph.node):
-        if "f" in node.attr and node.attr["f"].func.name.startswith(_SAVER):
-            graph.node.remove(node)
-    for function in list(graph.library.function):
-        if function.signature.name.startswith(_SAVER):
-            graph.library.function.remove(function)
+def _functions(callers: Iterable[tf.compat.v1.NodeDef]) -> Iterator[str]:
+    return (value.func.name for node in callers for value in node.attr.values() if value.HasField("func"))
 
 
 @contextmanager
@@ -81,5 +125,5 @@ def _literal(folder: str) -> Iterator[str]:
         yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
-        os.symlink(os.path.abspath(folder), link := os.path.join(scratch, "model"))
+        os.symlink(os.path.abspath(folder), link := os.path.join(scratch, "variables"))
         yield link

@@ -1,65 +1,111 @@
 """An export, opened for scoring."""
 
 import functools
-import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from drem_tf import catalog
+from drem_tf.data import categories
 from drem_tf.data.batching import per_row
 from drem_tf.data.requests import Requests
-from drem_tf.errors import InputError
+from drem_tf.errors import InputError, suggest
 from drem_tf.feedback import Heads
 from drem_tf.io import files
-from drem_tf.serving import versions
+from drem_tf.serving import contract, digests, versions
+
+if TYPE_CHECKING:
+    from drem_tf.serving.graphs import Graph
 
 HEADS, TUNING = "heads.json", "tuning.json"
 
 
 class ServedModel:
-    """The latest model at `path` (see `versions.find`). Calling it on `Requests` gives a score per row.
+    """A SavedModel that scores `Requests`, in their order. To score a table, use `drem_tf.load`.
 
     The default model is scored in NumPy from the coefficients that ship with it, so that TensorFlow need not
-    be imported. `serving.check` holds those to the graph. Any other model is run as the server runs it.
+    be imported. `serving.check` holds those scores to the graph's. Any other model is run as the server runs
+    it. A category is matched with the model's vocabulary however its file spells it.
 
     Args:
-        path: The folder of a run or a fit, or a SavedModel's.
+        path: The folder of a run or a fit, whose latest version is taken, or a SavedModel's.
         weights: Other task weights for the default model. Tasks that are not named keep theirs.
 
     Attributes:
+        folder: The SavedModel's folder.
+        config: The config with which it was trained.
         heads: The default model itself; beside another, the heads that its report used; None if it has none.
+
+    Raises:
+        InputError: The model is damaged, or its graph can act outside itself.
     """
 
-    def __init__(self, path: str | os.PathLike[str], weights: Mapping[str, float] | None = None) -> None:
+    def __init__(self, path: files.Path, weights: Mapping[str, float] | None = None) -> None:
         self.folder = versions.find(path)
         self.config = versions.read_config(self.folder)
         self.steerable = self.config.model.backbone == catalog.HEADS
+        changed = digests.changed(self.folder, required=self.steerable)
+        if changed or not self.steerable:
+            self.graph  # noqa: B018  It says what is wrong with a damaged or foreign graph.
         self.heads: Heads | None = None
         if self.steerable or self._has(HEADS):
             self.heads = Heads.from_dict(
                 versions.read_extra(self.folder, HEADS), f"The model in {self.folder}"
             )
-        if weights is not None and not (self.steerable and self.heads):
-            raise InputError(
-                f"The model in {self.folder} was trained by {self.config.model.method} for its weights, so "
-                f"they cannot be changed. Train it again with others, or use the method {catalog.FEEDBACK}."
-            )
-        if weights is not None and self.heads:
+        if weights is not None:
+            if not (self.steerable and self.heads):
+                raise InputError(
+                    f"The model in {self.folder} was trained by {self.config.model.method} for its weights, "
+                    "so they cannot be changed. "
+                    f"Train it again with others, or use the method {catalog.FEEDBACK}."
+                )
             self.heads = self.heads.with_weights(weights)
-        if not self.steerable:
-            self._graph  # noqa: B018  A damaged or foreign graph is refused at once.
+
+    def __call__(self, requests: Requests) -> np.ndarray:
+        """[M] scores; NaN for a request that the model finds invalid."""
+        requests = self.respelled(requests)[0]
+        if self.steerable and self.heads:
+            scores = self.heads(requests)
+            scores[contract.invalid_rows(requests, self.config)] = np.nan
+            return scores
+        [scores] = per_row(
+            functools.partial(self.run, "serving_default"), requests, self.config, {"scores": ()}
+        )
+        return scores
+
+    def explain(self, requests: Requests) -> tuple[np.ndarray, np.ndarray]:
+        """Shares [M, K] and remainders [M], which add up to the scores."""
+        requests = self.respelled(requests)[0]
+        if self.steerable and self.heads:
+            remainder = np.where(contract.invalid_rows(requests, self.config), np.nan, 0).astype(np.float32)
+            return self.heads.terms(requests) * self.heads.weight_vector + remainder[:, None], remainder
+        shapes = {"shares": (len(self.config.tasks),), "remainder": ()}
+        shares, remainder = per_row(functools.partial(self.run, "explain"), requests, self.config, shapes)
+        return shares, remainder
+
+    def respelled(self, requests: Requests) -> tuple[Requests, dict[str, float]]:
+        """The requests with their categories as the model spells them, and each feature's unseen share."""
+        return categories.matched(requests, self._spellings)
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Calls the graph by the tensor names of a signature, as the server does."""
+        if signature not in self.signatures:
+            known = [name for name in self.signatures if not name.startswith("_")]
+            raise InputError(f"The model has no signature {signature!r}. {suggest(signature, sorted(known))}")
+        return self.graph.run(signature, inputs)
 
     @functools.cached_property
     def tuning(self) -> dict[str, Any]:
         """What was chosen on the validation requests; empty if the model does not say."""
         return versions.read_extra(self.folder, TUNING) if self._has(TUNING) else {}
 
-    @property
-    def vocabularies(self) -> dict[str, list[str]] | None:
-        """The known values of each categorical feature; None if the model does not say."""
-        return self.heads.features.vocabularies if self.heads else None
+    @functools.cached_property
+    def vocabularies(self) -> dict[str, list[str]]:
+        """The known values of each categorical feature."""
+        if self.steerable and self.heads:
+            return self.heads.features.vocabularies
+        return dict(zip(self.config.features.categorical, self.graph.vocabularies(), strict=True))
 
     @property
     def refused(self) -> bool:
@@ -68,37 +114,19 @@ class ServedModel:
 
     @property
     def signatures(self) -> Mapping[str, Any]:
-        return self._graph[1]
-
-    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Calls the graph by the tensor names of a signature, as the server does."""
-        session, definition = self._graph[0], self.signatures[signature]
-        feed = {tensor.name: inputs[name] for name, tensor in definition.inputs.items()}
-        return session.run({name: tensor.name for name, tensor in definition.outputs.items()}, feed)
-
-    def __call__(self, requests: Requests) -> np.ndarray:
-        """[M] scores; NaN for a request that the model finds invalid."""
-        if self.steerable and self.heads:
-            return self.heads(requests)
-        return per_row(functools.partial(self.run, "serving_default"), requests, self.config, {"scores": ()})[
-            0
-        ]
-
-    def explain(self, requests: Requests) -> tuple[np.ndarray, np.ndarray]:
-        """Shares [M, K] and remainders [M], which add up to the scores."""
-        if self.steerable and self.heads:
-            shares = self.heads.terms(requests) * self.heads.weight_vector
-            return shares, np.zeros(len(shares), np.float32)
-        shapes = {"shares": (len(self.config.tasks),), "remainder": ()}
-        shares, remainder = per_row(functools.partial(self.run, "explain"), requests, self.config, shapes)
-        return shares, remainder
+        """The definition of each signature, by name."""
+        return self.graph.signatures
 
     @functools.cached_property
-    def _graph(self) -> tuple[Any, Mapping[str, Any]]:
-        from drem_tf.serving import graphs
+    def graph(self) -> "Graph":
+        """The TensorFlow graph, which is loaded when first used."""
+        from drem_tf.serving.graphs import Graph
 
-        with files.local(self.folder) as folder:
-            return graphs.load(folder)
+        return Graph(self.folder)
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, categories.Vocabulary]:
+        return {name: categories.Vocabulary(values) for name, values in self.vocabularies.items()}
 
     def _has(self, name: str) -> bool:
         return files.exists(versions.extra_path(self.folder, name))

@@ -1,109 +1,97 @@
-"""What an exported model computes.
+"""The graph that an export holds, and its signatures."""
 
-The server joins strangers' requests into one batch and gives them all one error status. So nothing here
-may raise on a value, and a malformed request is only marked as not valid.
-"""
-
-from collections.abc import Mapping
+import re
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from drem_tf import ops
-from drem_tf.config import MAX_ITEMS, Config
-from drem_tf.models.encoder import Items
+from drem_tf.config import Config
+from drem_tf.feedback import Heads
 from drem_tf.models.ranker import Ranker, input_specs
+from drem_tf.serving import admission, contract
+from drem_tf.serving.admission import Batch, Tensors
+from drem_tf.serving.scorers import BackboneScorer, HeadsScorer
 
-Tensors = Mapping[str, tf.Tensor]
-
-# The score of padding and of every item of an invalid request. It sorts last, and JSON can hold it.
-NO_SCORE = -1e30
-
-_LARGEST = float(np.finfo(np.float32).max)
-_RANGES = {"probability": (0.0, 1.0), "amount": (0.0, _LARGEST), "logit": (-_LARGEST, _LARGEST)}
+Outputs = dict[str, tf.Tensor]
 
 
-def score(ranker: Ranker, inputs: Tensors) -> dict[str, tf.Tensor]:
-    """ "scores" [B, N] and "valid" [B]."""
-    items, valid, width = _admit(ranker, inputs)
-    return _answer(ranker.rank(items), items, valid, width)
+class Signature(NamedTuple):
+    inputs: Tensors
+    outputs: Tensors
 
 
-def explain(ranker: Ranker, inputs: Tensors) -> dict[str, tf.Tensor]:
-    """`score`, and its split into "shares" [B, N, K] and "remainder" [B, N].
-
-    In the default model, a task's share is its weighted term, and nothing remains. In another, it is what the
-    score would lose if that task gave every item the request's mean logit.
-    """
-    items, valid, width = _admit(ranker, inputs)
-    if ranker.steerable:
-        shares = ranker.backbone.terms(items) * ranker.backbone.heads.weight_vector
-        scores = tf.reduce_sum(shares, -1)
+def build(ranker: Ranker, weights: list[np.ndarray]) -> dict[str, Signature]:
+    """Adds the ops of every signature to the default graph. `weights` are the values of the ranker's."""
+    config, signatures = ranker.config, {}
+    columns = {name: _placeholder(name, spec) for name, spec in input_specs(config).items()}
+    examples = _placeholder("examples", tf.TensorSpec([None], tf.string))
+    batch = admission.admit(config, columns)
+    parsed = admission.admit(config, admission.parse_examples(config, examples))
+    if ranker.steerable and ranker.heads:
+        explained, of_examples, signatures["weighted"] = _of_heads(
+            config, ranker.heads, columns, batch, parsed
+        )
     else:
-        scores, shares = _by_levelling(ranker, items)
-    answer = _answer(scores, items, valid, width)
-    shares = tf.where((items.mask & answer["valid"][:, None])[..., None], shares, 0.0)
-    shares = tf.pad(shares, [[0, 0], [0, width - tf.shape(scores)[1]], [0, 0]])
-    return answer | {"shares": shares, "remainder": answer["scores"] - tf.reduce_sum(shares, -1)}
+        explained, of_examples = _of_backbone(BackboneScorer(ranker, weights), batch, parsed)
+    return signatures | {
+        "serving_default": Signature(columns, {name: explained[name] for name in ("scores", "valid")}),
+        "explain": Signature(columns, explained),
+        "examples": Signature({"examples": examples}, of_examples),
+    }
 
 
-def _by_levelling(ranker: Ranker, items: Items) -> tuple[tf.Tensor, tf.Tensor]:
-    logits = tf.where(items.mask[..., None], items.logits, np.nan)
-    level = tf.where(tf.math.is_nan(logits), logits, ops.request_mean(logits))
-    tasks = len(ranker.config.tasks)
+def _of_heads(
+    config: Config, heads: Heads, columns: Tensors, batch: Batch, parsed: Batch
+) -> tuple[Outputs, Outputs, Signature]:
+    """A task's share of a score is its weighted term, and nothing remains."""
+    scorer, own = HeadsScorer(heads), heads.weight_vector
 
-    def without(task: tf.Tensor) -> tf.Tensor:
-        return ranker.rank(items._replace(logits=tf.where(tf.range(tasks) == task, level, logits)))
+    def answer(terms: tf.Tensor, batch: Batch) -> Outputs:
+        return _answer(tf.reshape(tf.matmul(own[None], terms), tf.shape(batch.mask)), batch)
 
-    scores = ranker.rank(items)
-    levelled = tf.map_fn(without, tf.range(tasks), parallel_iterations=1, fn_output_signature=tf.float32)
-    return scores, scores[..., None] - tf.transpose(levelled, [1, 2, 0])
-
-
-def score_examples(ranker: Ranker, examples: tf.Tensor) -> dict[str, tf.Tensor]:
-    """`score` for serialized tf.Examples, each a request with a list per column."""
-    specs = input_specs(ranker.config)
-    features = {n: tf.io.RaggedFeature(specs[n].dtype) for n in ranker.config.inputs}
-
-    # Parsing raises on corrupt bytes or a list of the wrong type. Only tf.data can catch that in a graph.
-    places = tf.range(tf.size(examples))
-    trials = tf.data.Dataset.from_tensor_slices((places, examples[:, None]))
-    parsable = trials.map(lambda place, one: (place, tf.io.parse_example(one, features))).ignore_errors()
-    readable = parsable.reduce(tf.zeros_like(places, tf.bool), lambda found, it: found | (places == it[0]))
-
-    parsed = tf.io.parse_example(tf.where(readable, examples, ""), features)
-    lengths = tf.cast(tf.stack([lists.row_lengths() for lists in parsed.values()]), tf.int32)
-    count = tf.reduce_max(lengths, 0)
-    whole = (count > 0) & (count == tf.reduce_min(lengths, 0))
-    columns = {name: lists.to_tensor() for name, lists in parsed.items()}
-    return score(ranker, columns | {"num_items": tf.where(whole, count, -1)})
+    terms = scorer.terms(batch)
+    by_item = tf.reshape(tf.transpose(terms), tf.concat([tf.shape(batch.mask), [len(own)]], 0))
+    given = _placeholder("task_weights", tf.TensorSpec([None, None], tf.float32))
+    weights, steered = admission.admit_weights(config, given, batch)
+    given.set_shape([None, len(own)])  # For the signature alone: the graph must be ready for any width.
+    weighted = Signature(
+        {**columns, contract.weights_input(config): given},
+        _answer(tf.reduce_sum(by_item * weights[:, None], -1), steered),
+    )
+    explained = answer(terms, batch) | {"shares": _widened(by_item * own, batch, 0.0)}
+    explained["remainder"] = _widened(tf.zeros_like(batch.mask, tf.float32), batch, contract.NO_SCORE)
+    return explained, answer(scorer.terms(parsed), parsed), weighted
 
 
-def _admit(ranker: Ranker, inputs: Tensors) -> tuple[Items, tf.Tensor, tf.Tensor]:
-    """The well-formed requests' items, which requests those are, and the width N of the reply."""
-    config, count = ranker.config, inputs["num_items"]
-    widths = tf.stack([tf.shape(inputs[name]) for name in config.inputs])[:, 1]
-    valid = (count >= 0) & (count <= tf.minimum(tf.reduce_min(widths), MAX_ITEMS))
-    count = tf.where(valid, count, 0)
-    # Cutting to the longest request lines up columns of unequal width, and spares work on padding.
-    longest = tf.maximum(tf.reduce_max(count), 0)
-    columns = {name: inputs[name][:, :longest] for name in config.inputs}
-    items = ranker.encoder(columns, tf.sequence_mask(count, longest))
-    valid &= ~tf.reduce_any(_out_of_range(config, columns) & items.mask[..., None], [1, 2])
-    return items._replace(mask=items.mask & valid[:, None]), valid, tf.reduce_max(widths)
+def _of_backbone(scorer: BackboneScorer, batch: Batch, parsed: Batch) -> tuple[Outputs, Outputs]:
+    """A task's share is what the score would lose if that task gave every item the request's mean logit."""
+
+    def finite(scores: tf.Tensor, batch: Batch) -> Batch:
+        valid = batch.valid & tf.reduce_all(tf.math.is_finite(scores) | ~batch.mask, 1)
+        return batch._replace(mask=batch.mask & valid[:, None], valid=valid)
+
+    items = scorer.items(batch)
+    scores, of_examples = scorer.scores(items), scorer.scores(scorer.items(parsed))
+    batch = finite(scores, batch)
+    explained = _answer(scores, batch)
+    explained["shares"] = _widened(scores[..., None] - scorer.levelled_scores(items), batch, 0.0)
+    explained["remainder"] = explained["scores"] - tf.reduce_sum(explained["shares"], -1)
+    return explained, _answer(of_examples, finite(of_examples, parsed))
 
 
-def _out_of_range(config: Config, columns: Tensors) -> tf.Tensor:
-    """[B, N, columns]. NaN is in range: it means missing."""
-    ranges = {name: _RANGES[task.kind] for name, task in config.tasks.items()}
-    ranges |= dict.fromkeys(config.features.numeric, _RANGES["logit"])
-    values = tf.stack([columns[name] for name in ranges], -1)
-    low, high = zip(*ranges.values(), strict=True)
-    return (values < low) | (values > high)
+def _answer(scores: tf.Tensor, batch: Batch) -> Outputs:
+    return {"scores": _widened(scores, batch, contract.NO_SCORE), "valid": batch.valid}
 
 
-def _answer(scores: tf.Tensor, items: Items, valid: tf.Tensor, width: tf.Tensor) -> dict[str, tf.Tensor]:
-    valid &= tf.reduce_all(tf.math.is_finite(scores) | ~items.mask, 1)
-    scores = tf.where(items.mask & valid[:, None], scores, NO_SCORE)
-    padding = [[0, 0], [0, width - tf.shape(scores)[1]]]
-    return {"scores": tf.pad(scores, padding, constant_values=NO_SCORE), "valid": valid}
+def _widened(values: tf.Tensor, batch: Batch, fill: float) -> tf.Tensor:
+    """`values` [B, L, ...] at the width of the call, with `fill` wherever there is no valid item."""
+    more = values.shape.rank - 2
+    values = tf.where(batch.mask[..., None] if more else batch.mask, values, fill)
+    padding = [[0, 0], [0, batch.width - tf.shape(batch.mask)[1]]] + [[0, 0]] * more
+    return tf.pad(values, padding, constant_values=fill)
+
+
+def _placeholder(name: str, spec: tf.TensorSpec) -> tf.Tensor:
+    """A signature keeps the column's own name. Only its op's name is held to TensorFlow's rules."""
+    return tf.compat.v1.placeholder(spec.dtype, spec.shape, "input_" + re.sub("[^A-Za-z0-9]", "_", name))

@@ -28,7 +28,7 @@ TEMPLATES = resources.files("drem_tf.serving") / "templates"
 def test_the_c_api_runs_every_backbone_on_a_padded_batch(exported):
     jobs, expected = [], []
     for backbone in BACKBONES:
-        ranker, served = exported(backbone, "drem_plus")
+        ranker, served = exported(backbone, None)
         calls = [sample_request(ranker.config, items) for items in (3, 1, 8)]
         batch, examples = batch_like_server(calls), np.append(as_examples(calls[0])["examples"], [b"\xff"])
         for name, inputs in (

@@ -3,6 +3,8 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from drem_tf import serving
 from drem_tf.errors import InputError
 from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
+from drem_tf.serving import digests, graphs
 from tests.rankers import noise_for
 
 DEEDS = {
@@ -29,7 +32,7 @@ DEEDS = {
 
 @pytest.mark.parametrize("op", DEEDS)
 def test_a_graph_that_reaches_outside_itself_is_refused(op, exported, requests, tmp_path, monkeypatch):
-    ranker = exported("sum", "drem_plus")[0]
+    ranker = exported("sum")[0]
     rank = ranker.rank
     monkeypatch.setitem(vars(ranker), "rank", lambda items: (DEEDS[op](f"{tmp_path}/mark"), rank(items))[1])
     serving.export(ranker, tmp_path / "model", noise_for(requests))
@@ -38,13 +41,38 @@ def test_a_graph_that_reaches_outside_itself_is_refused(op, exported, requests, 
     assert not list(tmp_path.glob("mark*"))
 
 
-@pytest.mark.parametrize("name", ["saved_model.pb", "variables/variables.index", "assets.extra/model.json"])
+@pytest.mark.parametrize(
+    "name", ["saved_model.pb", *(f"assets.extra/{n}.json" for n in ("heads", "digests", "model"))]
+)
 @pytest.mark.parametrize("share", [0, 0.5])
 def test_a_file_that_was_cut_short_is_a_users_mistake(name, share, exported, tmp_path):
-    file = shutil.copytree(exported()[1].folder, tmp_path / "model") / name
+    file = shutil.copytree(exported("heads")[1].folder, tmp_path / "model") / name
     file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
     with pytest.raises(InputError, match=str(tmp_path)):
         serving.ServedModel(tmp_path / "model")
+
+
+def test_numpy_does_not_score_for_a_graph_that_is_no_longer_its_own(exported, tmp_path):
+    folder = shutil.copytree(exported("heads")[1].folder, tmp_path / "model")
+    shutil.copy(Path(exported("heads", "feedback_free")[1].folder, "saved_model.pb"), folder)
+    digests.write(folder)
+    assert "serving_default does not give the scores" in serving.check(folder)[0]
+
+    model = graphs.read(folder)
+    model.meta_graphs[0].graph_def.node.add(name="more", op="WriteFile")
+    (folder / "saved_model.pb").write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="holds the op WriteFile"):
+        serving.ServedModel(folder)
+
+
+@pytest.mark.slow
+def test_the_default_model_scores_without_tensorflow(exported):
+    code = """
+import sys, drem_tf
+scores = drem_tf.ServedModel(sys.argv[1])(drem_tf.simulate(3, 5, tasks=3).requests)
+assert len(scores) == 15 and "tensorflow" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code, exported("heads")[1].folder], check=True)
 
 
 def test_a_keras_file_with_code_is_refused(tmp_path):

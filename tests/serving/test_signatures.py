@@ -2,21 +2,24 @@ import json
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
 from drem_tf import serving
 from drem_tf.catalog import BACKBONES
-from drem_tf.config import MAX_ITEMS, Config
+from drem_tf.config import MAX_ITEMS
 from drem_tf.data.requests import Requests
+from drem_tf.errors import InputError
 from drem_tf.serving import graphs
-from drem_tf.serving.checks import batch_like_server
-from drem_tf.serving.samples import as_examples, sample_request
-from drem_tf.serving.signatures import NO_SCORE
-from tests.rankers import dense, noise_for, ranker_for, scores_of
+from drem_tf.serving.checks import agree, batch_like_server, graph_scores
+from drem_tf.serving.contract import MISSING, NO_SCORE
+from drem_tf.serving.samples import as_examples, hard_requests, sample_request, with_weights
+from tests.rankers import dense, scores_of
+from tests.serving.models import NAMES
 
 MODELS = [(backbone, None) for backbone in BACKBONES] + [("heads", "feedback_free"), ("mlp", "rank_dist")]
-TWO = [("mlp", "drem_plus"), ("emer", "drem_plus")]
+TWO = [("heads", None), ("heads", "feedback_free"), ("emer", None)]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -39,7 +42,7 @@ def test_every_signature_gives_the_scores_that_training_saw(exported, requests, 
 
 def test_a_formulas_shares_are_its_terms(exported, requests):
     one = requests.take(np.array([0]))
-    shares, remainder = exported("sum", "drem_plus")[1].explain(one)
+    shares, remainder = exported("sum")[1].explain(one)
     np.testing.assert_allclose(shares, (one.logits - one.logits.mean(0)) * 2 / 3, atol=1e-5)
     assert np.ptp(remainder) < 1e-5
 
@@ -82,6 +85,7 @@ def spoil(request, name, value):
         ("num_items", 6, False),
         ("num_items", 0, True),
         ("pctr", np.nan, True),
+        ("pctr", MISSING, True),
         ("pctr", 1.0, True),
         ("duration", np.nan, True),
         ("item_id", b"\xff", True),
@@ -134,20 +138,135 @@ def test_drem_adds_no_op_to_the_served_graph(exported):
     assert others == [base, base]
 
 
-def test_inputs_keep_the_users_column_names(requests, tmp_path):
-    names = {"pctr": "P(click) %", "pvtr": "pVTR", "plvtr": "pvtr", "category": "类别", "duration": "lambda"}
-    table = requests.table.rename_columns([names.get(name, name) for name in requests.table.column_names])
-    config = Config.parse(
-        {
-            "data": {"request": "request_id"},
-            "tasks": {"P(click) %": {}, "pVTR": {}, "pvtr": {}},
-            "features": {"categorical": ["类别"], "numeric": ["lambda"]},
-        }
+@pytest.mark.parametrize("mix", ["item", "request"])
+def test_inputs_keep_the_users_column_names(odd, mix):
+    served = odd(mix)[1]
+    assert set(served.signatures["explain"].inputs) == {*NAMES, "num_items"}
+    assert set(served.signatures["weighted"].inputs) == {*NAMES, "num_items", "task_weights_"}
+    assert serving.check(served) == []
+
+
+def test_python_loads_the_signatures_under_the_users_column_names(odd):
+    served = odd(without=("self",))[1]
+    request, signatures = sample_request(served.config, 3), tf.saved_model.load(served.folder).signatures
+    assert set(signatures["serving_default"].structured_input_signature[1]) == set(request)
+    answer = signatures["serving_default"](**{name: tf.constant(v) for name, v in request.items()})
+    np.testing.assert_allclose(answer["scores"], served.run("serving_default", request)["scores"], atol=1e-6)
+
+
+@pytest.mark.parametrize("mix", ["item", "request"])
+def test_the_keras_model_the_graph_and_numpy_agree_on_hard_requests(odd, mix):
+    ranker, served = odd(mix)
+    requests = hard_requests(served.config, served.heads)
+    real = np.arange(requests.sizes.max()) < requests.sizes[:, None]
+    assert agree(served.heads, requests, served(requests), scores_of(ranker, dense(requests))[real])
+    assert agree(served.heads, requests, served(requests), graph_scores(served, requests))
+    assert not agree(served.heads, requests, served(requests), served(requests) + 0.02)
+
+    explained, (shares, _) = served.run("explain", dense(requests)), served.explain(requests)
+    np.testing.assert_allclose(explained["shares"][real], shares, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(
+        explained["shares"].sum(-1) + explained["remainder"], explained["scores"], atol=1e-4
     )
-    renamed = Requests(table, requests.offsets, config)
-    serving.export(ranker_for(renamed), tmp_path, noise_for(renamed))
-    assert set(serving.ServedModel(tmp_path).signatures["explain"].inputs) == {*names.values(), "num_items"}
-    assert serving.check(tmp_path) == []
+
+
+@pytest.mark.parametrize("model", TWO)
+@pytest.mark.parametrize(("name", "value"), [("pctr", 1.5), ("pvtr", -1e-9), ("duration", np.inf)])
+def test_a_request_that_the_graph_finds_invalid_has_no_score(exported, requests, model, name, value):
+    served, values = exported(*model)[1], requests.numbers(name).copy()
+    values[requests.offsets[3]] = value
+    table = requests.table.set_column(requests.table.column_names.index(name), name, pa.array(values))
+    spoiled = Requests(table, requests.offsets, requests.config)
+    for scores in served(spoiled), graph_scores(served, spoiled), *served.explain(spoiled):
+        assert ((requests.owners == 3) == np.isnan(scores).T).all()
+
+
+def by_every_signature(served, request):
+    calls = {"serving_default": request, "explain": request, "examples": as_examples(request)}
+    if served.steerable:
+        calls["weighted"] = with_weights(request, served.config, served.config.task_weights)
+    return [served.run(name, call)["scores"][0] for name, call in calls.items()]
+
+
+def alike_but_for(config, name, values):
+    request = {n: np.repeat(v, len(values), -1) for n, v in sample_request(config, 1).items()}
+    return request | {name: np.float32([values]), "num_items": np.int32([len(values)])}
+
+
+@pytest.mark.parametrize("model", [("heads", None), ("heads", "feedback_request"), ("sum", None)])
+def test_tiny_probabilities_keep_their_order_in_every_signature(exported, model):
+    served = exported(*model)[1]
+    for scores in by_every_signature(served, alike_but_for(served.config, "pctr", [1e-7, 1e-8, 1e-9, 0])):
+        assert (np.diff(scores) < 0).all()
+
+
+@pytest.mark.parametrize("model", [("heads", None), ("mlp", None)])
+def test_a_number_outside_the_training_range_acts_like_the_nearest_inside(exported, requests, model):
+    served, seen = exported(*model)[1], requests.numbers("duration")
+    values = [seen.min(), 0, -3e38, seen.max(), 1.8e9, 3e38]
+    for scores in by_every_signature(served, alike_but_for(served.config, "duration", values)):
+        assert np.ptp(scores.reshape(2, 3), axis=1).max() < 1e-5
+
+
+@pytest.mark.parametrize("model", [("heads", None), ("mlp", None)])
+@pytest.mark.parametrize("name", ["pctr", "duration"])
+def test_strict_json_can_say_that_a_number_is_missing(exported, model, name):
+    served = exported(*model)[1]
+    values = [np.nan, json.loads(json.dumps(MISSING, allow_nan=False))]
+    for scores in by_every_signature(served, alike_but_for(served.config, name, values)):
+        assert scores[0] == pytest.approx(scores[1], abs=1e-5)
+        assert scores[0] > NO_SCORE / 2
+
+
+def test_each_request_is_mixed_by_its_own_weights(exported, requests):
+    served, weights = exported("heads")[1], np.random.default_rng(0).normal(size=(len(requests), 3))
+    scores = served.run("weighted", dense(requests) | {"task_weights": weights})["scores"]
+    for r in 0, 7:
+        steered = serving.ServedModel(served.folder, dict(zip(served.config.tasks, weights[r], strict=True)))
+        expected = steered(requests.take(np.array([r])))
+        np.testing.assert_allclose(scores[r, : len(expected)], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("weights", [[1, np.nan, 1], [np.inf, 1, 1], [0, 0, 0], [1e30, 1, 1], [1, 2, 3, 4]])
+def test_one_callers_bad_weights_mark_only_that_request(exported, weights):
+    served = exported("heads")[1]
+    two = batch_like_server([sample_request(served.config, 4)])
+    good = two | {"task_weights": np.float32([[2, 1, 0], [0, 1, 3]])}
+    bad = with_weights(sample_request(served.config, 6), served.config, weights)
+    answer = served.run("weighted", batch_like_server([good, bad]))
+    assert answer["valid"].tolist() == [True, True, False, True, True]
+    np.testing.assert_allclose(answer["scores"][:2, :4], served.run("weighted", good)["scores"], atol=1e-5)
+    assert (answer["scores"][2] == np.float32(NO_SCORE)).all()
+
+
+@pytest.mark.parametrize("weights", [[[1, 1]], [[1, 1, 1, 1]], [[1, 2, 3]] * 2])
+def test_weights_of_another_shape_are_a_clear_error_when_no_one_else_is_failed(exported, weights):
+    served = exported("heads")[1]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"shape \[requests, 3\].*pctr, pvtr, plvtr"):
+        served.run("weighted", sample_request(served.config, 4) | {"task_weights": np.float32(weights)})
+
+
+def test_a_network_has_no_weights_to_change(exported):
+    with pytest.raises(InputError, match="no signature 'weighted'"):
+        exported()[1].run("weighted", {})
+
+
+def test_columns_with_different_numbers_of_requests_are_a_clear_error(exported):
+    served = exported("heads")[1]
+    request = sample_request(served.config, 3)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"shape \[requests, items\]"):
+        served.run("serving_default", request | {"num_items": np.int32([3, 3])})
+
+
+@pytest.mark.parametrize("model", TWO)
+@pytest.mark.parametrize("requests_", [0, 1])
+def test_an_empty_call_or_request_is_answered(exported, model, requests_):
+    served = exported(*model)[1]
+    call = {name: values[:requests_] for name, values in sample_request(served.config, 0).items()}
+    for signature in "serving_default", "explain":
+        answer = served.run(signature, call)
+        assert answer["scores"].shape == (requests_, 0)
+        assert answer["valid"].all()
 
 
 def test_the_example_rest_body_is_a_valid_call(exported):

@@ -13,7 +13,6 @@ import tensorflow as tf
 from drem_tf import serving
 from drem_tf.errors import InputError
 from drem_tf.io import files
-from drem_tf.jobs.publishing.self_contained import embed_weights
 from drem_tf.serving.samples import sample_request
 from tests.rankers import noise_for
 
@@ -22,7 +21,7 @@ def test_a_failure_midway_leaves_no_version(exported, tmp_path, monkeypatch):
     write = files.write
 
     def until_the_disk_fills(path, content):
-        if "variables" in path:
+        if "noise" in path:
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, content)
 
@@ -37,8 +36,6 @@ def test_the_servers_loader_takes_the_graph_of_a_version_on_a_store_with_no_othe
     exported, copy, tmp_path
 ):
     served = exported()[1]
-    embed_weights(str(copy))
-    assert serving.check(copy) == []
     files.copy(copy / "saved_model.pb", alone := tmp_path / "alone/saved_model.pb")
     request, signature = sample_request(served.config, 5), served.signatures["serving_default"]
     feeds = {tensor.name: request[name] for name, tensor in signature.inputs.items()}
@@ -57,8 +54,8 @@ def test_a_model_loads_from_a_path_with_wildcards(copy):
     assert serving.check(copy) == []
 
 
-def test_a_model_without_its_variables_fails_the_check(copy):
-    shutil.rmtree(copy / "variables")
+def test_a_damaged_model_fails_the_check(copy):
+    (copy / "saved_model.pb").write_bytes(b"")
     assert "does not load" in serving.check(copy)[0]
 
 
@@ -86,7 +83,7 @@ def test_a_folder_without_a_model_is_refused(tmp_path):
 def test_the_check_finds_what_a_server_would_trip_on(
     exported, requests, tmp_path, monkeypatch, fault, sentence
 ):
-    ranker = exported("sum", "drem_plus")[0]
+    ranker = exported("sum")[0]
     rank = ranker.rank
     monkeypatch.setitem(vars(ranker), "rank", lambda items: fault(rank(items)))
     serving.export(ranker, tmp_path, noise_for(requests))

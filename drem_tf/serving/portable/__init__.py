@@ -1,0 +1,1 @@
+"""The default model in forms that need no TensorFlow: ONNX and JSON. docs/export.md describes both."""
