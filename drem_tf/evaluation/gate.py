@@ -9,13 +9,10 @@ from drem_tf.config import Config
 from drem_tf.evaluation import comparisons, names, prediction_checks
 from drem_tf.evaluation.comparisons import Check
 from drem_tf.evaluation.measurements import MAX_SLICE_VALUES, Measurements
-from drem_tf.evaluation.record import Record
+from drem_tf.evaluation.record import FORCE, Record
 from drem_tf.noise import NoiseModel
 
 FEW_USERS = 100
-# A test set with feedback from fewer users than this shows next to nothing.
-_TOO_FEW_USERS = 30
-_FORCE = "publish with --force if the change is meant"
 
 
 @dataclass(frozen=True)
@@ -69,52 +66,48 @@ def judge(
     Returns:
         The verdict.
     """
-    reasons, production = list(faults), measurements.production
-    notes: list[str] = []
+    production, has_incumbent = measurements.production, names.INCUMBENT in measurements.scorers
+    comparable = has_incumbent and not _unusable_incumbent(measurements)
+    rivals = [names.INCUMBENT, production] if comparable else [production]
+    feedback = measurements.values(names.FEEDBACK_GAUC, names.MODEL)
+    measure = names.PERTURBED_GAUC if np.isnan(feedback.mean) else names.FEEDBACK_GAUC
+    checks, notes = comparisons.check(
+        measurements, config, measure, rivals, record.config if record else None
+    )
+    logs = prediction_checks.inspect(measurements, noise, earlier, record)
+
+    reasons = [*faults, *_obstacles(measurements, config), *comparisons.explain(checks), *logs.reasons]
+    reasons += record.lost_checks(measurements) if record else ()
+    notes += [*logs.notes, *_caveats(measurements, config, measure, record)]
+    reasons = list(dict.fromkeys(reasons))
+    return Verdict(reasons, notes, rivals[0], production, measure, checks, not logs.reasons, logs.working)
+
+
+def _obstacles(measurements: Measurements, config: Config) -> Iterator[str]:
+    """Reasons to refuse: whatever keeps a comparison from being made."""
+    if np.isnan(measurements.values(names.gauc_at(0), names.MODEL).mean):
+        yield (
+            "No test request has two items with different predictions, so the model cannot be judged. "
+            "Give more requests, or check data.split and data.time."
+        )
+        return
     if problem := _unusable(measurements, names.MODEL):
-        reasons.append(f"The model {problem}.")
-    if (
-        production == names.BASELINE
-        and not measurements.totals["varied"][measurements.scorers.index(production)]
-    ):
-        reasons.append(
+        yield f"The model {problem}."
+    if names.INCUMBENT in measurements.scorers and (problem := _unusable_incumbent(measurements)):
+        yield f"The last accepted model {problem}"
+    varied = dict(zip(measurements.scorers, measurements.totals["varied"], strict=True))
+    if measurements.production == names.BASELINE and not varied[names.BASELINE]:
+        yield (
             "The production score is missing or constant within every test request, so the model cannot be "
             f"held against it. Check data.{'formula' if config.data.formula else 'baseline'}."
         )
-    rivals = [production]
-    if names.INCUMBENT in measurements.scorers:
-        if problem := _unusable_incumbent(measurements):
-            reasons.append(f"The last accepted model {problem}")
-        else:
-            rivals.insert(0, names.INCUMBENT)
-
-    feedback = measurements.values(names.FEEDBACK_GAUC, names.MODEL)
-    measure = names.PERTURBED_GAUC if np.isnan(feedback.mean) else names.FEEDBACK_GAUC
-    logs = prediction_checks.inspect(measurements, noise, earlier, record)
-    log_reasons = logs.reasons or list(
-        _too_little_feedback(feedback.users[feedback.task_weights > 0], record)
-    )
-    checks: list[Check] = []
-    if np.isnan(measurements.values(names.PERTURBED_GAUC, names.MODEL).mean):
-        reasons = [
-            *faults,
-            "No test request has two items with different predictions, so the model cannot be judged. "
-            "Give more requests, or check data.split and data.time.",
-        ]
-    else:
-        checks, notes = comparisons.check(
-            measurements, config, measure, rivals, record.config if record else None
-        )
-        reasons += comparisons.explain(checks)
-        reasons += [
-            f"No test request has shown items whose {task.label!r} differs, so the max_loss of {name!r} "
-            "cannot be checked. Give more requests, or remove that limit."
-            for (name, task), users in zip(config.tasks.items(), feedback.users, strict=True)
-            if task.max_loss is not None and not users
-        ]
-    notes += logs.notes + list(_caveats(measurements, config, measure, record))
-    reasons = list(dict.fromkeys(reasons + log_reasons))
-    return Verdict(reasons, notes, rivals[0], production, measure, checks, not log_reasons, logs.working)
+    users = measurements.values(names.FEEDBACK_GAUC, names.MODEL).users
+    for (name, task), count in zip(config.tasks.items(), users, strict=True):
+        if task.max_loss is not None and not count:
+            yield (
+                f"No test request has shown items whose {task.label!r} differs, so the max_loss of {name!r} "
+                "cannot be checked. Give more requests, or remove that limit."
+            )
 
 
 def _unusable(measurements: Measurements, scorer: str) -> str | None:
@@ -128,22 +121,11 @@ def _unusable_incumbent(measurements: Measurements) -> str | None:
     if lacking := ", ".join(map(repr, sorted(measurements.incumbent_lacks))):
         return (
             f"needs {lacking}, which this table lacks or holds in another form, so the two models cannot be "
-            f"compared. Keep its columns in the table, or {_FORCE}."
+            f"compared. Keep its columns in the table, or {FORCE}."
         )
     if problem := _unusable(measurements, names.INCUMBENT):
-        return f"{problem}, so the two models cannot be compared. Check the table, or {_FORCE}."
+        return f"{problem}, so the two models cannot be compared. Check the table, or {FORCE}."
     return None
-
-
-def _too_little_feedback(users: np.ndarray, record: Record | None) -> Iterator[str]:
-    """Catches what no one task shows: a test set that has shrunk to nothing, or a config with no labels."""
-    now, before = users.max(initial=0), max(record.feedback_users.values()) if record else 0
-    if now < min(_TOO_FEW_USERS, before / 4):
-        yield (
-            f"The last accepted model was checked on feedback from {before:,} users, and this test set has "
-            f"it from {now:,}, which is too few to show a worse model. Give more requests with labels, or "
-            f"{_FORCE}."
-        )
 
 
 def _caveats(
@@ -161,7 +143,7 @@ def _caveats(
     elif unchecked := [name for name, task in config.tasks.items() if task.weight and not users[name]]:
         yield f"No test feedback covers {', '.join(unchecked)}, so the verdict rests on the other tasks."
     if measure == names.FEEDBACK_GAUC and config.data.position and not measurements.corrected:
-        yield "No heads were given, so feedback is not corrected for position, and a formula is the rival."
+        yield "The feedback is not corrected for position, as there are no heads or no positions."
     elif measure == names.FEEDBACK_GAUC and production == names.BASELINE and not config.data.position:
         yield "No data.position is set. If items near the top get more feedback, that flatters production."
     if record and (dropped := [name for name in record.config.tasks if name not in config.tasks]):

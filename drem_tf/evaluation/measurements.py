@@ -51,6 +51,7 @@ class Measurements:
             totals={name: value + other.totals[name] for name, value in self.totals.items()},
             items=self.items and other.items and self.items.merge(other.items),
             incumbent_lacks=self.incumbent_lacks | other.incumbent_lacks,
+            corrected=self.corrected or other.corrected,
         )
 
     @property

@@ -130,7 +130,7 @@ def measure(
         totals,
         items,
         frozenset(lacking),
-        corrected=heads is not None and bool(config.data.position),
+        corrected=heads is not None and _has_positions(requests),
     )
 
 
@@ -227,6 +227,14 @@ def _expected_gauc(
     return _sums(
         names.EXPECTED_GAUC, scorers, (total[:, None] + leads * feedback.directions) / 2, total, total
     )
+
+
+def _has_positions(requests: Requests) -> bool:
+    """Whether the shown rows were logged at two positions or more."""
+    if not (column := requests.config.data.position):
+        return False
+    positions = requests.numbers(column)[requests.shown]
+    return bool(np.nanmin(positions, initial=np.inf) < np.nanmax(positions, initial=-np.inf))
 
 
 def _labelled(config: Config) -> bool:

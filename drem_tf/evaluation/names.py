@@ -11,7 +11,6 @@ FEEDBACK_GAUC, PERTURBED_FEEDBACK_GAUC = "feedback_gauc", "feedback_gauc_estimat
 EXPECTED_GAUC = "expected_gauc"
 # GAUC against the order of the logged predictions, with the estimated noise added to the inputs.
 PERTURBED_GAUC = "gauc_estimated_noise"
-SHAKEN_GAUC = PERTURBED_GAUC
 NDCG, HIT_RATE, MRR = RANKING_METRICS = "ndcg", "hit_rate", "mrr"
 
 # The slice of requests with a blank value, and of those whose rows disagree.

@@ -4,7 +4,6 @@ When an upstream model or a join of labels breaks, the model and its rivals read
 still tie. These checks ask whether the predictions and the labels still work.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -22,10 +21,8 @@ from drem_tf.noise.model import Z90
 # The second half is what keeps a small test set, which shows neither, from being refused.
 CHANCE, WORKING = 0.505, 0.55
 ERROR_RATE = 0.01
-# With fewer users than this, an absence of pairs or of feedback may be chance.
+# With fewer users than this, an absence of pairs may be chance.
 _ENOUGH_USERS = 10
-# Labels have stopped arriving when the share of users with feedback falls to this part of what it was.
-_COLLAPSE = 0.1
 
 _ADVICE = "Check the upstream model, or set the task's weight to 0."
 
@@ -45,7 +42,7 @@ def inspect(
     own = measurements.values(names.FEEDBACK_GAUC, names.PREDICTIONS)
     worked = {name for name, task in earlier.tasks.items() if _works(task)} if earlier else set()
     worked |= record.working if record else set()
-    found.reasons.extend(_lost_labels(measurements, own, record) if record else ())
+    found.reasons.extend(record.lost_feedback(measurements) if record else ())
     # Tasks count by their evidence: one with five positives would drown what the others show.
     pooled = replace(own, task_weights=own.task_weights * own.users)
     if _at_chance(pooled, ERROR_RATE):
@@ -88,26 +85,6 @@ def stopped_working(noise: NoiseModel, earlier: NoiseModel, config: Config) -> l
         and _works(before)
         and _has_stopped(task, before, len(noise.tasks))
     ]
-
-
-def _lost_labels(measurements: Measurements, own: UserValues, record: Record) -> Iterator[str]:
-    """The tasks whose feedback could be checked for the incumbent, and has all but vanished since."""
-    for (name, task), users in zip(measurements.config.tasks.items(), own.users, strict=True):
-        before = record.feedback_users.get(name, 0)
-        expected = before * measurements.user_count / max(record.users, 1)
-        if not before or not (task.weight or task.max_loss is not None):
-            continue
-        if not task.label:
-            yield (
-                f"The last accepted model was checked on the feedback of {name!r}, which now has no label. "
-                "Restore the label, or publish with --force if the change is meant."
-            )
-        elif expected >= _ENOUGH_USERS and users < _COLLAPSE * expected:
-            yield (
-                f"The label {task.label!r} differs within a request for {users:,} test users, where the last "
-                f"accepted model's logs suggest {expected:,.0f}, so {name!r} cannot be checked. "
-                "Check how labels were joined to the logs."
-            )
 
 
 def _works(task: TaskNoise) -> bool:

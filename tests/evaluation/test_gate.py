@@ -34,7 +34,7 @@ def record(requests, earlier):
 
 def measured(requests, model=GOOD, incumbent=None, heads=HEADS):
     scorers = {"model": model} | ({"incumbent": incumbent} if incumbent else {})
-    heads = heads if len(requests.config.tasks) == 3 else None
+    heads = heads if heads and len(requests.config.tasks) == len(heads.is_amount) else None
     noise = flat_noise(requests.config)
     return evaluation.measure(requests, scorers, noise, strengths=[], for_report=False, heads=heads)
 
@@ -255,7 +255,7 @@ def test_a_dropped_task_still_ends_in_a_verdict(requests, record):
     values = requests.config.model_dump()
     del values["tasks"]["plvtr"]
     fewer = replace(requests, config=requests.config.parse(values))
-    verdict = judge(fewer, Linear([1, 1]), made_for(requests.config, GOOD), record=record)
+    verdict = judge(fewer, Linear([1, 1]), made_for(requests.config, GOOD), KnownHeads(2), record=record)
     assert (verdict.accepted, verdict.rival) == (True, "incumbent")
     assert any("also served plvtr" in note for note in verdict.notes)
 
@@ -296,6 +296,19 @@ def test_other_checks_that_can_no_longer_be_made_refuse(requests, record):
     dead = with_columns(requests, view=np.zeros(len(requests.owners), np.float32))
     assert "cannot be checked" in judge(with_tasks(dead, pvtr={"max_loss": 0.01})).reasons[0]
     assert judge(with_tasks(dead, pvtr={"weight": 0}), Linear([1, 0, 1]), record=record).accepted
+
+
+def test_positions_production_and_slices_that_the_incumbent_had_may_not_vanish(requests, record):
+    rows = len(requests.owners)
+    unplaced = with_columns(requests, position=np.full(rows, np.nan, np.float32))
+    for table in unplaced, configured(requests, data={"position": None}):
+        (reason,) = judge(table, record=record).reasons
+        assert "Check data.position" in reason
+    (reason,) = judge(requests, record=replace(record, met_production=True)).reasons
+    assert "Restore data.formula or data.baseline" in reason
+    (reason,) = judge(with_columns(requests, activity=[""] * rows), record=record).reasons
+    assert "slices of 'activity'" in reason
+    assert judge(configured(requests, evaluation={"slices": []}), record=record).accepted
 
 
 @pytest.mark.parametrize("how", ["shuffled", "inverted"])
