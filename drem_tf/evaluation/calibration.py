@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from drem_tf.data.requests import Requests
+from drem_tf.data.scales import from_logits
 from drem_tf.evaluation.feedback_gauc import FeedbackModel
 from drem_tf.evaluation.measurements import Measurements
 
@@ -22,12 +23,13 @@ def measure(requests: Requests, heads: FeedbackModel) -> dict:
     """[stages, K, 5, bins] sums of rows, predictions, feedback, squared errors and positives."""
     sums = np.zeros((len(STAGES), len(requests.config.tasks), 5, len(_BIN_EDGES) + 1))
     corrected = heads.logged(requests)
-    for k, is_amount in enumerate(heads.is_amount):
+    for k, (task, is_amount) in enumerate(zip(requests.config.tasks.values(), heads.is_amount, strict=True)):
         rows = np.flatnonzero(np.isfinite(requests.labels[:, k] + requests.logits[:, k] + corrected[:, k]))
-        labels = np.clip(requests.labels[rows, k], 0, None if is_amount else 1)
-        inverse = np.exp if is_amount else special.expit
-        logged = inverse(np.minimum(requests.logits[rows, k], 40, dtype=np.float64))
-        for stage, predictions in enumerate([logged, corrected[rows, k]]):
+        labels, inverse = requests.labels[rows, k], np.exp if is_amount else special.expit
+        logged = from_logits(requests.logits[rows, k], "amount" if task.kind == "amount" else "probability")
+        for stage, predictions in enumerate([logged.astype(np.float64), corrected[rows, k]]):
+            if not stage and is_amount and task.kind == "logit":
+                continue  # A raw score says nothing of the size of a grade.
             bins = np.searchsorted(inverse(_BIN_EDGES), predictions)
             columns = None, predictions, labels, np.square(labels - predictions), labels > 0
             sums[stage, k] = [np.bincount(bins, column, sums.shape[-1]) for column in columns]
@@ -35,14 +37,14 @@ def measure(requests: Requests, heads: FeedbackModel) -> dict:
 
 
 def summarise(measurements: Measurements) -> dict[str, Any]:
-    """The entry `calibration`, for the tasks that have a positive."""
+    """The entry `calibration`, for the tasks whose mean feedback is above 0."""
     if "calibration" not in measurements.totals:
         return {}
     tasks = zip(measurements.config.tasks, measurements.totals["calibration"].swapaxes(0, 1), strict=True)
     curves = {
-        name: dict(zip(STAGES, map(_curve, stages), strict=True))
+        name: {stage: _curve(sums) for stage, sums in zip(STAGES, stages, strict=True) if sums[0].any()}
         for name, stages in tasks
-        if stages[0, 4].any()
+        if stages[1, 2].sum() > 0
     }
     return {"calibration": curves}
 

@@ -58,6 +58,7 @@ def measure(
         "forecast unshown": np.zeros(tasks),
         "forecast variance": np.zeros(tasks),
         "forecast positives": (requests.labels > 0).sum(axis=0),
+        "forecast negatives": ((requests.labels < 0) & heads.is_amount).sum(axis=0),
         # Requests in which one ranker can do better than another.
         "forecast choices": np.sum(requests.sizes > (1 if config.data.position else config.evaluation.top_k)),
     }
@@ -71,7 +72,7 @@ def measure(
     logged, weights = heads.logged(requests), _inverse_propensities(requests)
     scores = [_standardised(requests, model), _standardised(requests, production)]
 
-    for k in np.flatnonzero(totals["forecast positives"]):
+    for k in np.flatnonzero((~np.isnan(requests.labels)).any(axis=0)):
         is_amount, labels = heads.is_amount[k], requests.labels[:, k]
         labels = np.clip(labels, 0, None if is_amount else 1)
         level = _link(expected[:, k], is_amount)
@@ -118,6 +119,8 @@ def estimate(totals: Mapping, k: int) -> dict[str, Any]:
     result = dict(_NO_NUMBERS)
     if "forecast rankers" not in totals:
         return result | {"reason": "no heads"}
+    if totals["forecast negatives"][k]:
+        return result | {"reason": "negative feedback"}
     if totals["forecast positives"][k] < MIN_POSITIVES:
         return result | {"reason": "too few positives"}
     rankers, regression = totals["forecast rankers"][k], totals["forecast regression"][k]

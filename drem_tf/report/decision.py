@@ -14,6 +14,7 @@ NO_FORECAST = {
     "no label": "there is no label",
     "no heads": "no heads were given",
     "too few positives": "the test requests hold too little feedback",
+    "negative feedback": "feedback below 0 has no rate",
     "too few users": "the test requests come from too few users",
     "mostly never shown": "most of one ranker's top items were never shown",
     "every item is in the top": "no request has more items than evaluation.top_k",

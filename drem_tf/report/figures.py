@@ -158,7 +158,8 @@ def task_noise(task: TaskNoise, stages: Mapping[str, Any] | None = None) -> Figu
         if (o := b.observed) and b.prediction is not None
     ]
     curves = {BLUE: np.transpose(seen)} if seen and not stages else {}
-    for colour, curve in zip((ORANGE, BLUE), (stages or {}).values(), strict=False):
+    for stage, curve in (stages or {}).items():
+        colour = ORANGE if stage == "before" else BLUE
         observed, margins = np.array(curve["observed"]), curve["margins"]
         curves[colour] = np.array(
             [curve["predicted"], observed, observed - margins, observed + margins], float

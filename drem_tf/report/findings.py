@@ -80,7 +80,8 @@ def diagnosis(task: TaskNoise, calibration: Results | None) -> tuple[str, str]:
     differently for each item, which reorders items, and no recalibration can undo that.
     """
     faults, sentences = [], []
-    if calibration and (before := calibration["before"])["miscalibrated"]:
+    before = (calibration or {}).get("before")
+    if before and before["miscalibrated"]:
         faults.append("miscalibrated")
         if abs(before["ratio"] - 1) >= before["error"] / 2:
             sentences.append(f"It predicts {before['ratio']:.2f} times the feedback that follows.")
@@ -89,5 +90,5 @@ def diagnosis(task: TaskNoise, calibration: Results | None) -> tuple[str, str]:
     if task.source not in _UNMEASURED and task.flip_share >= _NOISY:
         faults.append("noisy")
         sentences.append(f"Noise puts {formats.percent(task.flip_share)} of its pairs in the wrong order.")
-    checked = calibration and task.source not in _UNMEASURED
+    checked = before and task.source not in _UNMEASURED
     return " and ".join(faults) or ("no fault found" if checked else "not known"), " ".join(sentences)

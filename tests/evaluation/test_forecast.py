@@ -7,7 +7,7 @@ from scipy import special
 from drem_tf import evaluation
 from drem_tf.data.simulator import simulate
 from drem_tf.evaluation import forecast
-from tests.evaluation.scenes import KnownHeads, Linear, configured, flat_noise, requests_of
+from tests.evaluation.scenes import KnownHeads, Linear, configured, flat_noise, requests_of, with_columns
 
 MODEL = Linear([0.2, 1])
 # Too sure of themselves, and too high.
@@ -69,10 +69,12 @@ def test_no_number_is_given_where_the_logs_cannot_support_one():
     short = configured(simulate(400, 5, tasks=2).requests, data={"position": None})
     table = {"request": np.arange(900) // 9, "user": np.arange(900) // 90, "p": np.linspace(0, 1, 900)}
     few = requests_of(table | {"y": np.arange(900) % 2}, {"p": {"label": "y"}}, data={"user": "user"})
+    graded = with_columns(requests, click=2 * requests.numbers("click") - 1)
     cases = {
         "mostly never shown": forecasts(requests, Linear([-1, -1])),
         "too few positives": forecasts(requests.take(np.arange(5))),
         "too few users": forecasts(few, Linear([1]), KnownHeads(1)),
+        "negative feedback": forecasts(graded, heads=KnownHeads(2, amounts=True)),
         "no label": forecasts(unlabelled),
         "no heads": forecasts(requests, heads=None),
         "every item is in the top": forecasts(short, heads=KnownHeads(2, 0)),

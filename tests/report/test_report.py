@@ -140,6 +140,13 @@ def test_a_miscalibrated_prediction_is_told_from_a_noisy_one():
     assert calibration["pvtr"]["after"]["error"] < 0.03 < 0.4 < calibration["pvtr"]["before"]["error"]
 
 
+def test_a_raw_score_of_grades_has_a_calibration_only_after_the_heads():
+    logs = simulate(100, 6, tasks=1, kinds="logit").requests
+    results = results_of(logs, {"model": Linear([1])}, heads=KnownHeads(1, amounts=True))
+    assert list(results["evaluation"]["calibration"]["pctr"]) == ["after"]
+    assert "Not known." in Page(report.render(results)).text
+
+
 def test_a_judgement_prints_briefly_and_gives_frames_and_a_plot(results):
     judgement = report.Judgement(results)
     assert len(repr(judgement)) < 300
