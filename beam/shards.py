@@ -46,7 +46,7 @@ class ReadShards(beam.PTransform):
     def __init__(self, pieces: list[Piece], config: Config, read: Reader = columns.read_checked) -> None:
         super().__init__()
         self._pieces, self._config, self._read = pieces, config, read
-        self.count = grouping.shard_count(pieces)
+        self.count = grouping.shard_count(pieces, config)
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
         spill = None

@@ -15,7 +15,7 @@ from benchmarks.synthetic import write_logs
 from benchmarks.timing import CONTEST, contest, print_table, race
 from drem_tf.data import columns
 from drem_tf.data.simulator import simulate
-from tfx_pipeline.components.example_gen import WriteExamples
+from tfx_pipeline.components.example_gen import Outputs, WriteExamples
 
 CONFIG = simulate(10).config
 COLUMNS = columns.schema(CONFIG).names
@@ -23,7 +23,9 @@ BUCKETS = 100
 
 
 def examples_by_batch(pipeline: beam.Pipeline, data: str, out: str) -> None:
-    pipeline | WriteExamples(*shards.plan(data, CONFIG), out, f"{out}/sample", CONFIG)
+    pipeline | WriteExamples(
+        *shards.plan(data, CONFIG), CONFIG, Outputs(out, f"{out}/sample", f"{out}/counts")
+    )
 
 
 def noise_by_batch(pipeline: beam.Pipeline, data: str, out: str) -> None:
@@ -48,7 +50,7 @@ def examples_by_row(pipeline: beam.Pipeline, data: str, out: str) -> None:
     (
         pipeline
         | beam.io.ReadFromParquet(data, columns=COLUMNS)
-        | beam.Map(lambda row: (row[CONFIG.data.request], tuple(row.values())))
+        | beam.Map(lambda row: (row[CONFIG.data.request_id], tuple(row.values())))
         | beam.GroupByKey()
         | beam.MapTuple(lambda _, rows: example(rows))
         | beam.io.WriteToTFRecord(f"{out}/examples", file_name_suffix=".gz")
@@ -87,11 +89,11 @@ def buckets_by_row(pipeline: beam.Pipeline, data: str, out: str) -> None:
 
 def noise_by_row(pipeline: beam.Pipeline, data: str, out: str) -> None:
     """The same sums after bringing each request's rows together, as measuring within requests must."""
-    wanted = [CONFIG.data.request, "shown", "position", *itertools.chain(*BucketSums.labels)]
+    wanted = [CONFIG.data.request_id, "shown", "position", *itertools.chain(*BucketSums.labels)]
     (
         pipeline
         | beam.io.ReadFromParquet(data, columns=wanted)
-        | beam.Map(lambda row: (row[CONFIG.data.request], tuple(row.values())))
+        | beam.Map(lambda row: (row[CONFIG.data.request_id], tuple(row.values())))
         | beam.GroupByKey()
         | beam.FlatMapTuple(lambda _, rows: (dict(zip(wanted, row, strict=True)) for row in rows))
         | beam.CombineGlobally(BucketSums())

@@ -34,7 +34,12 @@ class Taken(StorageError):
 
 # Each kind with its errno values, the words that the stores' clients use for it, and what the user is told.
 _KINDS = (
-    (Full, {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}, "No space left on device", "there is no space left"),
+    (
+        Full,
+        {errno.ENOSPC, errno.EDQUOT, errno.EFBIG},
+        "No space left on device|database or disk is full",
+        "there is no space left",
+    ),
     (
         Throttled,
         {errno.EBUSY},

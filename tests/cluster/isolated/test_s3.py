@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -154,9 +155,7 @@ def test_score(trained):
     name = "scores.parquet"
     for root in trained:
         drem("score", "--model", f"{root}/ranker", "--data", f"{root}/logs", "--out", f"{root}/{name}")
-    ours, theirs = (read(f"{root}/{name}") for root in trained)
-    np.testing.assert_allclose(ours["score"], theirs["score"], atol=1e-5)
-    assert ours.drop(["score"]).equals(theirs.drop(["score"]))
+    pd.testing.assert_frame_equal(*(read(f"{root}/{name}").to_pandas() for root in trained))
     assert files.read(f"{trained[0]}/{name}/_SUCCESS") == b""
 
 
