@@ -1,5 +1,6 @@
 """The config's columns: found among a file's own, checked, and given the types that `Requests` holds."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +15,7 @@ from drem_tf.errors import InputError, suggest
 from drem_tf.io import cells, nested, reader, times
 from drem_tf.io.pieces import Piece, is_list, names_in, plain
 
+_FIRST_ROWS = 2000
 _TEXT_ROLES = {"request", "id", "category", "split"}
 _RANGES = {
     "probability": (
@@ -200,7 +202,10 @@ def _tables(pieces: Sequence[Piece], names: list[str], config: Config, only_text
         fields = [field for field in stored if names_in(field) & wanted]
         if not only_text or any(_has_text(field.type) for field in fields):
             is_nested = any(pa.types.is_nested(field.type) for field in fields)
-            yield from reader.read(piece, [*names, *config.tasks] if is_nested else names, encoding)
+            columns = [*names, *config.tasks] if is_nested else names
+            if piece is pieces[0]:  # Its first rows usually decide, and do no harm if they come again.
+                yield from itertools.islice(reader.read(piece, columns, encoding, rows=_FIRST_ROWS), 1)
+            yield from reader.read(piece, columns, encoding)
 
 
 def _has_text(type: pa.DataType) -> bool:

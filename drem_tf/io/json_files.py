@@ -39,7 +39,8 @@ def read_json(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table
             name: "JSON" if name in wanted.as_json else re.sub(_MIXED, "VARCHAR", type)
             for name, type in piece.known["types"].items()
         }
-        schema = _rows(database, types, "LIMIT 0").to_arrow_table().schema
+        nulls = ", ".join(f"NULL::{type} AS {_quoted(name)}" for name, type in types.items())
+        schema = database.sql(f"SELECT {nulls}").to_arrow_table().schema
         yield schema.empty_table()
         types = {schema.names[at]: types[schema.names[at]] for at in wanted.places(schema)}
         for batch in _rows(database, types).to_arrow_reader(wanted.rows):
@@ -83,8 +84,8 @@ def _connected(file: BinaryIO, piece: Piece, encoding: str | None) -> Iterator[A
         ) from error
 
 
-def _rows(database: Any, types: dict[str, str], limit: str = "") -> Any:
-    return database.execute("SET VARIABLE types = ?", [types]).sql(f"{_TYPED} {limit}")
+def _rows(database: Any, types: dict[str, str]) -> Any:
+    return database.execute("SET VARIABLE types = ?", [types]).sql(_TYPED)
 
 
 def _types(database: Any) -> dict[str, str]:

@@ -89,6 +89,7 @@ def read(
     columns: Collection[str] | None = None,
     encoding: str | None = None,
     as_json: Collection[str] = (),
+    rows: int | None = None,
 ) -> Iterator[pa.Table]:
     """Reads a piece's rows, in order and as they are stored.
 
@@ -98,12 +99,13 @@ def read(
             list or struct in which they are nested. A name that the file lacks is passed over.
         encoding: That of a text file, if it is not UTF-8.
         as_json: The keys of a JSON file whose values are to stay JSON text.
+        rows: About how many rows to read at a time, for a caller that may stop early.
 
     Returns:
         Tables of at most `BATCH_ROWS`, none empty.
     """
     names = None if columns is None else frozenset(map(plain, columns))
-    wanted = Wanted(BATCH_ROWS, names, encoding, frozenset(as_json))
+    wanted = Wanted(rows or BATCH_ROWS, names, encoding, frozenset(as_json))
     with _opened(piece, wanted) as tables:
         next(tables)
         unpacked = 0
