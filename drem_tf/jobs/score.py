@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from drem_tf import serving
 from drem_tf.config import Config
-from drem_tf.data import categories, columns, grouping, logs, passthrough
+from drem_tf.data import columns, grouping, logs, passthrough
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
 from drem_tf.io import files, folders, frames, reader, spill, writer
@@ -41,8 +41,6 @@ class Model:
         self._served = serving.ServedModel(path, weights)
         self._weights = dict(weights or {})
         self.folder, self.config = self._served.folder, self._served.config
-        known = self._served.vocabularies or {}
-        self._vocabularies = {name: categories.Vocabulary(values) for name, values in known.items()}
 
     def __repr__(self) -> str:
         refused = ", refused by the gate" * self._served.refused
@@ -92,8 +90,8 @@ class Model:
         With `warn`, a feature whose values are nearly all new to the model is named in the log. A shard is a
         random sample of the requests, so one is enough for that.
         """
-        requests, unseen = categories.matched(requests, self._vocabularies)
-        for name in (name for name, share in unseen.items() if warn and share >= _NEARLY_ALL):
+        unseen = self._served.respelled(requests)[1] if warn else {}
+        for name in (name for name, share in unseen.items() if share >= _NEARLY_ALL):
             _logger.warning(
                 f"{unseen[name]:.0%} of the values in column {name!r} were not seen in training, so the "
                 "model takes them as missing. Check that the column holds what it held then."
@@ -123,8 +121,7 @@ class Model:
         if data.time in features.numeric:
             settings |= {"time": data.time, "time_format": data.time_format}
         tasks = {name: {"kind": task.kind} for name, task in self.config.tasks.items()}
-        kind = columns.AsWritten if self._vocabularies else Config
-        return kind.parse({"data": settings, "tasks": tasks, "features": features.model_dump()})
+        return columns.AsWritten.parse({"data": settings, "tasks": tasks, "features": features.model_dump()})
 
     def _added(self, tables: Iterable[pa.Table], shards: int, config: Config, explain: bool) -> pa.Table:
         """The new columns for checked tables, in their rows' order, in files that are paged in as needed."""

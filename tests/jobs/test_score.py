@@ -30,7 +30,7 @@ CONFIG = Config.parse(
 class CentredSum:
     """Stands in for an export. Like one, it scores an item against the rest of its request."""
 
-    folder, refused, vocabularies = "model", False, None
+    folder, refused = "model", False
     config = CONFIG
 
     def __init__(self, folder, weights):
@@ -38,6 +38,9 @@ class CentredSum:
 
     def __call__(self, requests):
         return self.explain(requests)[0].sum(axis=1)
+
+    def respelled(self, requests):
+        return requests, {}
 
     def explain(self, requests):
         values = np.nan_to_num(np.stack([requests.numbers(name) for name in CONFIG.tasks], axis=1))
