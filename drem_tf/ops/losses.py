@@ -18,6 +18,9 @@ _NODES = (1 + np.polynomial.chebyshev.chebpts1(32)) / 2
 _LOG_SERIES = np.polyfit(_NODES, np.log(2 / (1 + _NODES)), 8).tolist()
 # A head whose variance in a request is below this counts as flat, which bounds the gradient of its scaling.
 _FLAT = 1e-3
+# With more logits than this in each of two strips of the grid, or with more strips, TensorFlow 2.16 compiles
+# a loop that is two to three times as slow on AVX2.
+_MOST_FOLDED_COLUMNS = 4
 
 
 def squash(scores: tf.Tensor) -> tf.Tensor:
@@ -191,6 +194,7 @@ def _logistic(
     items = {"z": list(zip(*[tf.unstack(view, axis=-1) for view in orders], strict=True))}
     items |= weight_operand(item_weights, rank=2) | ({} if teacher is None else {"teacher": teacher})
     task_shares = tf.unstack(shares[:, None, None], axis=-1)
+    fold = 2 if len(orders) * len(task_shares) <= _MOST_FOLDED_COLUMNS else 1
 
     def terms(i: Operands, j: Operands) -> Sums:
         tasks = zip(i["z"], j["z"], task_shares, strict=True)
@@ -207,7 +211,7 @@ def _logistic(
 
     @tf.custom_gradient
     def loss(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        value, slope = row_sums(terms, {"half": scores / 2, **items}, fold=4)
+        value, slope = row_sums(terms, {"half": scores / 2, **items}, fold)
         return tf.reduce_sum(value, -1) / 2, lambda upstream: upstream[:, None] * slope / 2
 
     return loss(scores)
