@@ -320,7 +320,7 @@ class Heads(_AdaptedLayer):
         """
         c, tasks = _checked(fitted).coefficients, len(fitted.kinds)
         directions = np.where(fitted.weight_vector < 0, -1, 1)
-        options = {
+        options: dict[str, Any] = {
             "directions": directions,
             "monotone": bool(
                 (c.slopes.reshape(-1, tasks, tasks) * np.outer(directions, directions) >= 0).all()
@@ -349,7 +349,7 @@ class Heads(_AdaptedLayer):
 
         # What is trained is the change from the upstream, so that weight decay also pulls toward it.
         self._start = np.tile(np.eye(tasks, dtype=np.float32), (self.segments, 1))
-        directions = np.float32(self.directions or np.ones(tasks))
+        directions = np.array(self.directions or [1] * tasks, np.float32)
         signs = np.tile(np.outer(directions, directions), (self.segments, 1))
         constraint = _KeepSigns(self._start, signs) if self.monotone else None
         self.slopes = self.add_weight(
@@ -494,7 +494,8 @@ class Mix(_AdaptedLayer):
         if fitted.mix != "item":
             raise InputError("Only an item mix can be copied. Make a Mix(mix='request'), and adapt it.")
         shown = 1 / float(c.floor.max()) if c.floor.any() else 2
-        mix = cls(**{"task_weights": fitted.weight_vector, "shown": shown} | kwargs)
+        options: dict[str, Any] = {"task_weights": fitted.weight_vector, "shown": shown}
+        mix = cls(**options | kwargs)
         mix.build((None, None, len(c.floor)))
         mix.scale.assign(c.scale)
         mix.floor.assign(c.floor)
@@ -535,9 +536,6 @@ class Mix(_AdaptedLayer):
                 f"Received: task_weights.shape={weights.shape}"
             )
         return tf.reduce_sum(terms * weights[..., None, :], -1)
-
-    def compute_output_spec(self, logits: Any, *args: Any, **kwargs: Any) -> keras.KerasTensor:
-        return super().compute_output_spec(logits)
 
     def compute_output_shape(self, logits_shape: tuple) -> tuple:
         return super().compute_output_shape(logits_shape)[:2]

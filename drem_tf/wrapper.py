@@ -129,7 +129,8 @@ class DremModel(keras.Model):
         The export takes what the scorer takes, unless `input_signature` describes this model's own inputs.
         """
         alone = input_signature is None and isinstance(self.scorer, keras.Model)
-        (self.scorer if alone else super()).export(filepath, format, verbose, input_signature, **kwargs)
+        export = self.scorer.export if alone else super().export
+        export(filepath, format, verbose, input_signature, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         return self.variances.get_config() | {

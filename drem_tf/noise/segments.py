@@ -18,8 +18,9 @@ def choose(candidates: Sample, config: Config) -> list[tuple[str, str]]:
     """
     if not config.noise.segments or not len(candidates.sizes):
         return []
+    least = config.features.min_count
     if config.data.user:
-        sources = candidates.groups["user"].to_numpy()
+        sources, least = candidates.groups["user"].to_numpy(), max(least, 2)
     else:  # The groups of one request share its mean logits.
         sources = np.unique(to_matrix(candidates.groups["centre"]), axis=0, return_inverse=True)[1].ravel()
     segments = []
@@ -28,7 +29,7 @@ def choose(candidates: Sample, config: Config) -> list[tuple[str, str]]:
             {"value": candidates.rows[f"segment:{column}"], "source": sources[candidates.group_ids]}
         )
         counts = rows.group_by("value").aggregate([("source", "count"), ("source", "count_distinct")])
-        shared = counts.filter(counts["source_count_distinct"].to_numpy() >= config.features.min_count)
+        shared = counts.filter(counts["source_count_distinct"].to_numpy() >= least)
         common = shared.sort_by([("source_count", "descending"), ("value", "ascending")])[:MAX_SEGMENTS]
         segments += [(column, value) for value in common["value"].to_pylist()]
     return segments

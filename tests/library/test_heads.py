@@ -195,3 +195,18 @@ def test_layers_from_a_fitted_model_give_its_scores_when_saved_and_exported(tmp_
     assert heads.monotone
     with pytest.raises(ValueError, match="`features` must be a dict with the key"):
         heads(x["pxtrs"])
+
+
+def test_the_layers_build_inside_a_subclassed_model_under_mixed_precision(mixed_precision):
+    class Ranker(keras.Model):
+        def __init__(self):
+            super().__init__(dtype="float32")
+            self.heads, self.mix = layers.Heads(), layers.Mix()
+
+        def call(self, pxtrs):
+            return self.mix(self.heads(pxtrs))
+
+    with mixed_precision():
+        scores = Ranker()(PXTRS)
+    np.testing.assert_allclose(scores, layers.Mix()(layers.Heads()(PXTRS)), atol=1e-6)
+    assert not scores.numpy()[~MASK].any()

@@ -194,6 +194,15 @@ def test_one_replica_and_two_make_the_same_update(python):
         for wrapped in False, True:
             two = step(mirrored, wrapped)
             np.testing.assert_allclose(two, step(tf.distribute.get_strategy(), wrapped), atol=1e-5)
+
+        with mirrored.scope():  # Each replica counts its own real items, and Keras reports the first's.
+            norm = keras.layers.BatchNormalization(momentum=0)
+            dense = keras.layers.Dense(1, activity_regularizer="l2")
+            model = DremModel(keras.Sequential([keras.Input((None, 2)), norm, dense]), 0.2)
+            model.compile("sgd")
+        model.fit(x["pxtrs"], batch_size=8, shuffle=False, verbose=0)
+        first = x["pxtrs"][:4]
+        np.testing.assert_allclose(norm.moving_mean, first[first[..., 0] >= 0].mean(0), atol=1e-5)
     """)
 
 

@@ -50,7 +50,7 @@ def test_a_value_needs_enough_users_or_else_requests_over_all_chunks(seed, user,
 @pytest.mark.parametrize("person", [NUMBER % 3, ""])
 def test_user_ids_and_rows_without_one_name_no_segment(person):
     frame = FRAME.assign(person=person, tag=NUMBER % 3)
-    assert not named(measure_noise(frame, config()))
+    assert not named(measure_noise(frame, config(min_count=1)))
 
 
 def test_statistics_of_version_1_open_and_merge_but_count_as_one_user():
