@@ -17,9 +17,9 @@ from drem_tf.io.pieces import Piece
 SHARD_ROWS = 450_000
 
 
-def shard_count(pieces: Iterable[Piece], config: Config | None = None) -> int:
+def shard_count(pieces: Iterable[Piece], config: Config) -> int:
     """How many shards the pieces' candidates need."""
-    return shards_for(sum(piece.values(next(iter(config.tasks)) if config else "") for piece in pieces))
+    return shards_for(sum(piece.values(next(iter(config.tasks))) for piece in pieces))
 
 
 def shards_for(rows: int) -> int:

@@ -170,10 +170,14 @@ def checked_files(pieces: list[Piece], config: Config) -> Iterator[pa.Table]:
 
 
 def ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """The same items, each made in a second thread while the one before it is in use."""
+    """The same items, each made in a second thread while the one before it is in use.
+
+    The first is made in this thread, where Ctrl-C can stop it, as it may take a whole pass over the table.
+    """
     items = iter(items)
+    item = next(items, None)
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
+        while item is not None:
             coming = thread.submit(next, items, None)
             yield item
+            item = coming.result()
