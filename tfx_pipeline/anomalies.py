@@ -12,8 +12,8 @@ from drem_tf.config import Config
 Statistics = statistics_pb2.DatasetFeatureStatisticsList
 Column = statistics_pb2.FeatureNameStatistics
 
-# How far the share of rows that lack a value may rise before that is noted, and before it refuses the model.
-MISSING_NOTED, MISSING_REFUSED = 0.1, 0.5
+# How far the share of rows that lack a value may rise before that is noted.
+_MORE_MISSING = 0.1
 # TFDV's thresholds. The first is the Jensen-Shannon divergence of a normal shifted by half its deviation.
 _DIVERGENCE, _LARGEST_CHANGE = 0.04, 0.2
 # A histogram's buckets move with the extremes, so a number has drifted only if its moments say so too.
@@ -65,48 +65,42 @@ def describe(
             "column": name,
             "kind": kind,
             "description": f"Compared with the logs of the model in service, the column {name!r} {change}.",
-            "refuses": refuses,
+            # The incumbent is as blind to such a feature as the new model, so the gate sees no loss.
+            # The gate has checks of its own for the predictions.
+            "refuses": kind == "constant" and name not in config.tasks,
         }
         for name, (now, then) in _pairs(today, earlier).items()
-        for kind, change, refuses in _changes(now, then, name in drifted, config)
+        for kind, change in _changes(now, then, name in drifted, config)
     ]
 
 
-def _changes(now: Column, then: Column, drifted: bool, config: Config) -> Iterator[tuple[str, str, bool]]:
-    name, rise = _name(now), _missing(now) - _missing(then)
-    is_input = name in config.inputs
-    if rise > MISSING_NOTED:
-        # The incumbent is as blind on these logs as the new model, so the gate would see no loss.
-        refuses = is_input and rise > MISSING_REFUSED and not (name in config.tasks and _unused(name, config))
-        yield (
-            "missing",
-            f"is missing in {_missing(now):.0%} of the rows, up from {_missing(then):.0%}",
-            refuses,
-        )
+def _changes(now: Column, then: Column, drifted: bool, config: Config) -> Iterator[tuple[str, str]]:
+    if _missing(now) - _missing(then) > _MORE_MISSING:
+        yield "missing", f"is missing in {_missing(now):.0%} of the rows, up from {_missing(then):.0%}"
     elif not (_present(now) and _present(then)):
         return
-    elif not is_input:
+    elif _name(now) not in config.inputs:
         if change := _rate_change(now, then):
-            yield "rate", change, False
+            yield "rate", change
+    elif not drifted or (_is_constant(now) and _is_constant(then)):  # The weekday differs from day to day.
+        return
+    elif _is_constant(now):
+        yield "constant", "has become constant"
+    elif _is_constant(then):
+        yield "drift", "is no longer constant"
     elif now.type != Column.FLOAT:
-        if drifted:
-            yield (
-                "drift",
-                f"has other values: the share of some has moved by over {_LARGEST_CHANGE:.0%}",
-                False,
-            )
-    elif drifted and (change := _moment_change(now.num_stats, then.num_stats)):
-        yield "drift", change, False
+        yield "drift", f"has other values: the share of some has moved by over {_LARGEST_CHANGE:.0%}"
+    elif change := _moment_change(now.num_stats, then.num_stats):
+        yield "drift", change
 
 
-def _unused(name: str, config: Config) -> bool:
-    return not config.tasks[name].weight and config.tasks[name].max_loss is None
+def _is_constant(column: Column) -> bool:
+    if column.type == Column.FLOAT:
+        return column.num_stats.min == column.num_stats.max
+    return sum(bool(bucket.label) for bucket in column.string_stats.rank_histogram.buckets) == 1
 
 
 def _moment_change(now: statistics_pb2.NumericStatistics, then: statistics_pb2.NumericStatistics) -> str:
-    if now.min == now.max or then.min == then.max:
-        # A column that is constant on both days, such as the weekday, says nothing by changing.
-        return "has become constant" * (then.min < then.max) + "is no longer constant" * (now.min < now.max)
     shift, stretch = (now.mean - then.mean) / then.std_dev, now.std_dev / then.std_dev
     if abs(shift) > _SHIFT:
         return f"has {'risen' if shift > 0 else 'fallen'} by {abs(shift):.1f} standard deviations"

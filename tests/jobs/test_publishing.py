@@ -44,7 +44,7 @@ def out(request, tmp_path):
     return str(tmp_path / "out") if request.param == "disk" else f"memory://{uuid.uuid4().hex}/out"
 
 
-def candidate(scratch, out, good=True, config=CONFIG, **lineage):
+def candidate(scratch, out, good=True, config=CONFIG, missing=(), **lineage):
     """A model that has just been judged against the incumbent. Each of its files holds its name."""
     name = uuid.uuid4().hex
     folder = Path(scratch, name)
@@ -53,6 +53,7 @@ def candidate(scratch, out, good=True, config=CONFIG, **lineage):
     versions.describe(folder, config)
     verdict = {"accepted": good, "reasons": [] if good else ["It is worse."], "notes": []}
     results = {"name": name, "verdict": verdict, "config": config.model_dump(mode="json")}
+    results["census"] = {"rows": 100, "missing": dict(missing)}
     lineage = {"simulated": False, **lineage}
     made = publishing.Lineage(incumbents.identity(incumbents.find(out, lineage["simulated"])), **lineage)
     return publishing.Candidate(str(folder), f"{folder}.keras", results, made)
@@ -205,6 +206,16 @@ def test_a_version_that_was_rolled_back_is_no_longer_the_incumbent(tmp_path):
 def test_logs_with_no_dated_folder_are_dated_by_their_times(tmp_path, period, accepted):
     publishing.publish(out := tmp_path / "out", candidate(tmp_path, out, period=[10, 20]))
     assert verdict(publishing.publish(out, candidate(tmp_path, out, period=period)))["accepted"] == accepted
+
+
+@pytest.mark.parametrize(
+    ("missing", "accepted"), [({"tag": 90}, True), ({"age": 30}, True), ({"age": 60}, False)]
+)
+def test_an_input_that_has_gone_missing_refuses_the_model(tmp_path, missing, accepted):
+    publishing.publish(out := tmp_path / "out", candidate(tmp_path, out, missing={"tag": 80}))
+    found = verdict(publishing.publish(out, candidate(tmp_path, out, missing=missing)))
+    assert found["accepted"] == accepted
+    assert all("'age' is missing in 60%" in reason for reason in found["reasons"])
 
 
 def test_other_inputs_are_a_reason_or_a_note_that_names_the_columns(tmp_path):

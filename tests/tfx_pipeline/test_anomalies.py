@@ -40,11 +40,16 @@ def blank(share):
     [
         ("duration", lambda values: np.append(values[1:], 1e9), None),
         ("duration", lambda values: 1000 * values, ("drift", "has risen by", False)),
-        ("duration", np.ones_like, ("drift", "has become constant", False)),
+        ("duration", np.ones_like, ("constant", "has become constant", True)),
         ("pctr", lambda values: values / 10, ("drift", "has fallen by", False)),
-        ("category", lambda values: np.full(len(values), "other"), ("drift", "has other values", False)),
+        ("category", lambda values: np.full(len(values), "other"), ("constant", "has become constant", True)),
+        (
+            "category",
+            lambda values: np.where(values < np.sort(values)[-2000], "a", "b"),
+            ("drift", "other values", False),
+        ),
         ("category", blank(0.3), ("missing", "in 30% of the rows, up from 0%", False)),
-        ("duration", blank(1), ("missing", "in 100% of the rows", True)),
+        ("duration", blank(1), ("missing", "in 100% of the rows", False)),
         ("click", lambda values: 0 * values, ("rate", "has feedback in 0.00% of its rows", False)),
     ],
 )

@@ -1,11 +1,16 @@
 """Why a model may not follow the one in service, however well it did in the gate."""
 
 import os
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from drem_tf.config import Config
 from drem_tf.jobs.publishing import incumbents
 from drem_tf.jobs.publishing.candidate import Candidate, Lineage
 from drem_tf.serving import versions
+
+# How far the share of rows that lack one of the model's inputs may rise over the incumbent's.
+_MOST_MISSING = 0.5
 
 
 def objections(
@@ -30,6 +35,9 @@ def objections(
     config, theirs = Config.parse(candidate.results["config"]), versions.read_config(incumbent)
     if older := _older(candidate.lineage, Lineage.of(incumbent), config.data.time == theirs.data.time):
         reasons.append(f"{older}, and an older day replaces no newer model.")
+    reasons += _gone_missing(
+        config, theirs, candidate.results, versions.read_extra(incumbent, versions.METRICS)
+    )
     if changes := changed_inputs(theirs, config):
         (reasons if fixed_inputs else notes).append(
             f"The model's inputs differ from those of version {os.path.basename(incumbent)}, so requests "
@@ -53,6 +61,20 @@ def changed_inputs(old: Config, new: Config) -> list[str]:
             f"the order of the tasks, which weights and shares follow, is now {', '.join(new.tasks)}"
         )
     return changes
+
+
+def _gone_missing(
+    config: Config, theirs: Config, now: Mapping[str, Any], then: Mapping[str, Any]
+) -> Iterator[str]:
+    """The incumbent is as blind on such logs as the new model, so the gate sees no loss."""
+    unused = {name for name, task in config.tasks.items() if not task.weight and task.max_loss is None}
+    for name in (name for name in config.inputs if name in theirs.inputs and name not in unused):
+        share, earlier = (r["census"]["missing"].get(name, 0) / r["census"]["rows"] for r in (now, then))
+        if share - earlier > _MOST_MISSING:
+            yield (
+                f"The input {name!r} is missing in {share:.0%} of the rows, and was in {earlier:.0%} for the "
+                "model in service. A model of these logs would be the worse one once the column is back."
+            )
 
 
 def _inputs(config: Config) -> dict[str, str]:
