@@ -15,7 +15,7 @@ from tfx.types import Artifact, artifact_utils
 from tfx_bsl.coders import example_coder
 
 from drem_tf.config import Config
-from drem_tf.data import columns, grouping
+from drem_tf.data import columns, grouping, logs
 from drem_tf.data.requests import Requests, as_text
 from drem_tf.io import files
 
@@ -91,7 +91,7 @@ class Chunks:
     also: Sequence[str] = ()
 
     def __iter__(self) -> Iterator[Requests]:
-        return grouping.evenly(self._parsed())
+        return logs.ahead(grouping.evenly(self._parsed()))
 
     def _parsed(self) -> Iterator[Requests]:
         held: list[bytes] = []

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import apache_beam as beam
@@ -13,8 +14,9 @@ from tfx.v1.types import standard_artifacts as standard
 from beam import runners, shards
 from beam.merging import Merge
 from drem_tf.config import Config
-from drem_tf.data import splits
+from drem_tf.data import logs, splits
 from drem_tf.data.census import Census
+from drem_tf.data.requests import Requests
 from drem_tf.data.statistics import FeatureCounts
 from drem_tf.errors import InputError
 from drem_tf.evaluation.formulas import check_production
@@ -142,12 +144,19 @@ def _write(
     shard: shards.Shard, config: Config, outputs: Outputs, source: str, cuts: tuple[splits.Cutoffs, float]
 ) -> None:
     (number, requests), (cutoffs, share) = shards.grouped(shard, config), cuts
-    for name, part in splits.split(requests, cutoffs).items():
-        if len(part):
-            coding.write(coding.encode(part), outputs.examples, name, number, source)
-        if len(part) and name == TRAIN:
-            coding.write(
-                [transform.encode(FeatureCounts.of(part, config))], outputs.counts, name, number, source
-            )
-    if len(sample := sampling.of(requests, share)):
-        coding.write(coding.encode(sample), outputs.sample, sampling.SPLIT, number, source)
+    parts = {name: part for name, part in splits.split(requests, cutoffs).items() if len(part)}
+    # This thread compresses each file while a second one makes the next.
+    for records, uri, name in logs.ahead(_records(parts, sampling.of(requests, share), outputs)):
+        coding.write(records, uri, name, number, source)
+
+
+def _records(
+    parts: dict[str, Requests], sample: Requests, outputs: Outputs
+) -> Iterator[tuple[list[bytes], str, str]]:
+    """The examples of each of a shard's files, with the folder and the split that it goes to."""
+    for name, part in parts.items():
+        yield coding.encode(part), outputs.examples, name
+        if name == TRAIN:
+            yield [transform.encode(FeatureCounts.of(part, part.config))], outputs.counts, name
+    if len(sample):
+        yield coding.encode(sample), outputs.sample, sampling.SPLIT
