@@ -108,7 +108,7 @@ def publish(folder: Path, base: Path, extra: Extras, number: int | None = None) 
     """Copies a SavedModel to a new version, in such a way that a server never finds a part of a model.
 
     On a disk the version is renamed into place. An object store cannot rename, and the server takes the
-    highest number as soon as one object has it. So there the graph goes first, and must hold its own weights.
+    highest number as soon as one object has it. So there the graph goes first, as it holds the weights.
 
     Args:
         folder: A local SavedModel.
@@ -193,7 +193,7 @@ def _assemble(folder: Path, extra: Extras, staged: str) -> None:
 
 
 def _upload(folder: str, target: Path, last: str = DESCRIPTION) -> None:
-    """In order of name, which puts the weights before their index: the server reads them once it has that."""
+    """The file `last` shows that the others are there."""
     for file in sorted(files.find(folder), key=lambda file: os.path.basename(file.path) == last):
         files.write(os.path.join(target, os.path.relpath(file.path, folder)), files.read(file.path))
 

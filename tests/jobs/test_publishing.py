@@ -35,7 +35,6 @@ NARROWER = CONFIG.replace(features={"numeric": []})
 def stand_ins():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("drem_tf.report.render", lambda results: f"report of {results['name']}")
-        patch.setattr("drem_tf.jobs.publishing.self_contained.embed_weights", lambda folder: None)
         yield
 
 
@@ -48,7 +47,7 @@ def candidate(scratch, out, good=True, config=CONFIG, missing=(), **lineage):
     """A model that has just been judged against the incumbent. Each of its files holds its name."""
     name = uuid.uuid4().hex
     folder = Path(scratch, name)
-    for path in versions.GRAPH, "variables/variables.data", "variables/variables.index", f"../{name}.keras":
+    for path in versions.GRAPH, "assets.extra/noise.json", f"../{name}.keras":
         files.write(folder / path, name)
     versions.describe(folder, config)
     verdict = {"accepted": good, "reasons": [] if good else ["It is worse."], "notes": []}
@@ -71,7 +70,7 @@ def served(out):
 
 def assert_everything_describes(out, name):
     assert served(out) == name
-    assert files.read(f"{versions.find(out)}/variables/variables.index").decode() == name
+    assert files.read(f"{versions.find(out)}/assets.extra/noise.json").decode() == name
     assert files.read(f"{out}/ranker.keras").decode() == name
     assert files.read(f"{out}/report.html").decode() == f"report of {name}"
     assert json.loads(files.read(f"{out}/metrics.json"))["name"] == name
@@ -184,10 +183,10 @@ def test_a_writer_may_be_killed_after_any_write(tmp_path, out, monkeypatch):
                 pass
         name = served(out)
         assert name in (first.results["name"], second.results["name"])
-        assert files.exists(f"{versions.find(out)}/variables/variables.index")
+        assert files.exists(f"{versions.find(out)}/assets.extra/noise.json")
         publishing.publish(out, candidate(tmp_path, out, good=False))
         assert_everything_describes(out, name)
-    assert fatal > 8
+    assert fatal > 3
     assert not files.children(f"{out}/publishing")
 
 

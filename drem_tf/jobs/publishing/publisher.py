@@ -3,8 +3,7 @@
 import contextlib
 import json
 import os
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
@@ -37,7 +36,7 @@ def publish(out: files.Path, candidate: Candidate, force: bool = False, fixed_in
     base = os.path.join(out, versions.SERVING)
     _write_server_settings(out)
     folder = None
-    with _prepared(candidate.model, for_store=files.is_url(out)) as model:
+    with files.local(candidate.model) as model:
         while not folder:
             # The number comes first. Whatever another writer adds after this, the incumbent or `Taken` shows.
             number = versions.next_number(base)
@@ -88,18 +87,6 @@ def _extras(candidate: Candidate, results: dict[str, Any]) -> versions.Extras:
         REPORT: report.render(results),
         versions.METRICS: json.dumps(results, indent=1, allow_nan=False),
     }
-
-
-@contextlib.contextmanager
-def _prepared(model: str, for_store: bool) -> Iterator[str]:
-    """A local SavedModel that `versions.publish` can take."""
-    with tempfile.TemporaryDirectory(prefix="drem-") as copy:
-        files.copy(model, copy)
-        if for_store:
-            from drem_tf.jobs.publishing.self_contained import embed_weights  # It imports TensorFlow.
-
-            embed_weights(copy)
-        yield copy
 
 
 def _copy_results(model: str, folder: files.Path) -> None:
