@@ -191,10 +191,9 @@ def main() -> None:
     )
     if peer:
         search, trial = np.mean(peer, axis=0)
-        print(
-            f"From the table to the default's weights: {np.mean(seconds):.1f} s. ParaDance's {_PARADANCE_TRIALS} trials:"
-        )
-        print(f"{search:.1f} s with our GAUC. One trial with its own evaluator: {trial:.1f} s.")
+        print(f"From the table to the default's weights: {np.mean(seconds):.1f} s.")
+        print(f"ParaDance's {_PARADANCE_TRIALS} trials with our GAUC: {search:.1f} s.")
+        print(f"One trial with its own evaluator: {trial:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """Requests as the rows of a regression: the columns, the targets and the pairs."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import sparse, special
 
@@ -24,9 +22,6 @@ _SEGMENTS, _MOST_TASKS_WITH_SPLINES = 4, 12
 # Positions with an effect of their own, beside the trend in log(position), and positions in all.
 _OWN_POSITIONS, _MOST_POSITIONS = 32, 1000
 _MOST_PAIRS = 60_000
-# The pairs' twin has this many times the variance. Their targets hold the upstream's noise too, and a twin at
-# the measured variance undoes too little of it.
-_PAIR_TWIN = 3
 # A logistic curve with this slope is within 0.01 of the normal distribution function.
 PROBIT_SLOPE = 1.702
 # Of the spread within requests. With less noise, a pair's target would be 0 or 1, which no head can meet.
@@ -135,7 +130,7 @@ class Design:
         gain = PROBIT_SLOPE * self.scales.unit / np.sqrt(2 * variances.mean(axis=0))
         size = self.starts[-1] + len(requests)
         lookups = _lookups(codes, size) - _lookups(others[1], size)
-        numbers = np.nan_to_num(targets), ~np.isnan(targets), _PAIR_TWIN * (twin + others[2]), gain
+        numbers = np.nan_to_num(targets), ~np.isnan(targets), twin + others[2], gain
         return Rows(dense - others[0], lookups, *(values.astype(np.float32) for values in numbers))
 
     def served_table(self, table: np.ndarray) -> np.ndarray:
@@ -198,10 +193,6 @@ class Design:
         rest = np.zeros(len(rows))
         rest[known] = (scores - fitted) / (scores.std() + 1e-30)
         return rest
-
-
-def without_twin(rows: Rows) -> Rows:
-    return replace(rows, twin=rows.twin[:, :0])
 
 
 def standardisation(logits: np.ndarray, raw: np.ndarray, segments: int) -> Coefficients:

@@ -68,6 +68,8 @@ class Rows:
     twin: np.ndarray  # [M, C] the variance of that noise, times the twin's share of the loss
     gain: np.ndarray | np.float32 = np.float32(1)  # [K]  # noqa: RUF009
 
+    twin_strength: np.ndarray | float = 1.0  # [K] multiplies `twin` for each regression
+
     def logits(self, point: Point) -> np.ndarray:
         return self.gain * (self.dense @ point.dense.astype(np.float32) + self.lookups @ point.table)
 
@@ -89,6 +91,7 @@ class Rows:
 class Step(NamedTuple):
     posterior: Gaussian  # its mean is the new point
     gained: np.ndarray  # [K] by how much the objective fell
+    losses: np.ndarray  # [K] of the first rows
 
 
 def step(parts: Sequence[Rows], prior: Gaussian, signs: np.ndarray, point: Point) -> Step:
@@ -100,7 +103,7 @@ def step(parts: Sequence[Rows], prior: Gaussian, signs: np.ndarray, point: Point
         first, second = rows.derivatives(values)
         gradient = gradient.plus(1, rows.gradient(first))
         curvatures.append(second)
-        twin[: rows.twin.shape[1]] += rows.gain**2 * (rows.twin.T @ second)
+        twin[: rows.twin.shape[1]] += rows.twin_strength * rows.gain**2 * (rows.twin.T @ second)
         hessian += _dense_hessian(rows.dense, rows.gain**2 * second)
         diagonal = diagonal + rows.gain**2 * (abs(rows.lookups).T @ second)
     hessian += twin.T[:, None] * np.eye(len(twin))
@@ -112,10 +115,9 @@ def step(parts: Sequence[Rows], prior: Gaussian, signs: np.ndarray, point: Point
             product = product.plus(1, rows.gradient(second * rows.logits(direction)))
         return Point(product.dense + twin * direction.dense, product.table)
 
-    def objective(at: Point, logits: list[np.ndarray]) -> np.ndarray:
+    def penalty(at: Point) -> np.ndarray:
         offset = at.plus(-1, prior.mean)
-        penalty = offset.dot(prior.times(offset)) + (twin * at.dense**2).sum(axis=0)
-        return penalty / 2 + sum(rows.loss(values) for rows, values in zip(parts, logits, strict=True))
+        return (offset.dot(prior.times(offset)) + (twin * at.dense**2).sum(axis=0)) / 2
 
     inverse, to_bounds = _free_inverse(hessian, gradient.dense, point.dense, signs)
     move = Point(to_bounds, np.zeros_like(point.table))
@@ -131,16 +133,22 @@ def step(parts: Sequence[Rows], prior: Gaussian, signs: np.ndarray, point: Point
         move, residual = move.plus(length, direction), residual.plus(-length, product)
     move = Point(move.dense, np.clip(move.table, -_LONGEST_MOVE, _LONGEST_MOVE))
 
-    before, lengths = objective(point, logits), np.ones(len(hessian))
+    start = [rows.loss(values) for rows, values in zip(parts, logits, strict=True)]
+    before, lengths = penalty(point) + sum(start), np.ones(len(hessian))
     for _ in range(_HALVINGS):
         new = point.plus(lengths, move)
         new = Point(np.where(signs * new.dense < 0, 0, new.dense), new.table)
-        gained = before - objective(new, [rows.logits(new) for rows in parts])
+        losses = [rows.loss(rows.logits(new)) for rows in parts]
+        gained = before - penalty(new) - sum(losses)
         worse = ~(gained > -1e-6 * before)  # The sums are not exact.
         if not worse.any():
             break
         lengths = np.where(worse, lengths / 3, lengths)
-    return Step(Gaussian(point.where(worse, new), hessian, diagonal), np.where(worse, 0, gained))
+    return Step(
+        Gaussian(point.where(worse, new), hessian, diagonal),
+        np.where(worse, 0, gained),
+        np.where(worse, start[0], losses[0]),
+    )
 
 
 def _dense_hessian(dense: np.ndarray, curvature: np.ndarray) -> np.ndarray:
