@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow_data_validation as tfdv
 from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2, statistics_pb2
 
 from drem_tf.config import Config
 
-Statistics = statistics_pb2.DatasetFeatureStatisticsList
-Column = statistics_pb2.FeatureNameStatistics
+Statistics: TypeAlias = statistics_pb2.DatasetFeatureStatisticsList
+Column: TypeAlias = statistics_pb2.FeatureNameStatistics
 
 # How far the share of rows that lack a value may rise before that is noted.
 _MORE_MISSING = 0.1

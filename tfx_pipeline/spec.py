@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import yaml
 from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineDeploymentConfig
@@ -16,7 +17,7 @@ from drem_tf.io import files
 from drem_tf.models import check_options
 from tfx_pipeline import pipeline, progress, step
 
-Resources = PipelineDeploymentConfig.PipelineContainerSpec.ResourceSpec
+Resources: TypeAlias = PipelineDeploymentConfig.PipelineContainerSpec.ResourceSpec
 
 _EVERY_STEP = "default"
 
@@ -78,7 +79,7 @@ def write(
 
 def _resources(config: Config, name: str) -> Resources:
     """Vertex AI picks a machine by the limits, and Kubernetes places a pod by the requests."""
-    wanted = {}
+    wanted: dict[str, Any] = {}
     for key in _EVERY_STEP, name:
         wanted |= config.resources[key].model_dump(exclude_none=True) if key in config.resources else {}
     cpus, memory = wanted.get("cpus"), wanted.get("memory_gb")
