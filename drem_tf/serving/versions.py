@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from drem_tf.config import Config
@@ -69,6 +69,11 @@ def verdict(folder: Path) -> bool | None:
     return found["accepted"] or found.get("forced", False)
 
 
+def listed(base: Path) -> Iterator[str]:
+    """The folders of the whole versions in a serving folder, the highest first."""
+    return filter(_is_whole, (os.path.join(base, str(n)) for n in sorted(_numbers(base), reverse=True)))
+
+
 def latest(base: Path, accepted: bool = False) -> str | None:
     """The folder of the highest whole version in `base`, or None if there is none.
 
@@ -77,11 +82,7 @@ def latest(base: Path, accepted: bool = False) -> str | None:
         accepted: Whether to pass over versions that were neither accepted nor forced. Release 0.1.1's `fit`
             put refused models there too.
     """
-    for number in sorted(_numbers(base), reverse=True):
-        folder = os.path.join(base, str(number))
-        if _is_whole(folder) and (not accepted or verdict(folder)):
-            return folder
-    return None
+    return next((folder for folder in listed(base) if not accepted or verdict(folder)), None)
 
 
 def find(path: Path) -> str:

@@ -9,9 +9,11 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from drem_tf.config import Config
 from drem_tf.errors import InputError
@@ -273,6 +275,20 @@ def test_a_refused_model_that_an_earlier_release_served_is_passed_over_and_named
     assert "still takes version 2" in verdict(refused)["notes"][0]
     assert in_use(out) == before
     assert publishing.publish(out, candidate(tmp_path, out)) == str(out / "serving/3")
+
+
+def test_a_simulated_model_that_an_earlier_release_put_over_a_real_one_does_not_hide_it(tmp_path):
+    files.make_folder(out := tmp_path / "out")
+    parquet.write_table(pa.table({"id": range(7)}), out / "simulated.parquet")
+    for number, rows in (1, 100), (2, 7):
+        old = candidate(tmp_path, out)
+        versions.write_extras(
+            old.model, {"metrics.json": json.dumps(old.results | {"census": {"rows": rows}})}
+        )
+        shutil.copytree(old.model, out / f"serving/{number}")
+    assert incumbents.find(out) == str(out / "serving/1")
+    with pytest.raises(InputError, match="serving/1 is a model of real logs"):
+        incumbents.find(out, simulated=True)
 
 
 def test_the_newest_dated_folder_with_files_is_the_day(tmp_path):

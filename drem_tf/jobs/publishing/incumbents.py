@@ -25,14 +25,15 @@ def find(out: files.Path, simulated: bool = False) -> str | None:
     """
     base = os.path.join(out, versions.SERVING)
     versions.finish(base)
-    incumbent = versions.latest(base, accepted=True)
-    if simulated and (served := incumbent or versions.latest(base)) and not _is_simulated(served, out):
+    real = (version for version in versions.listed(base) if not _is_simulated(version, out))
+    if not simulated:  # A trial on simulated logs sets no standard for a real model, and has no callers.
+        return next(filter(versions.verdict, real), None)
+    for version in real:
         raise InputError(
-            f"No --data was given, so the logs would be simulated, and {served} is a model of real logs. "
+            f"No --data was given, so the logs would be simulated, and {version} is a model of real logs. "
             "Give --data, or another --out for a trial."
         )
-    # A trial on simulated logs sets no standard for the first real model, and has no callers.
-    return None if incumbent and not simulated and _is_simulated(incumbent, out) else incumbent
+    return versions.latest(base, accepted=True)
 
 
 def identity(version: str | None) -> str:
@@ -63,7 +64,7 @@ def _is_simulated(version: str, out: files.Path) -> bool:
     if (recorded := Lineage.of(version).simulated) is not None:
         return recorded
     # Release 0.1.1 kept no record, but left the simulated table in the folder.
-    if not files.exists(table := os.path.join(out, folders.SIMULATED)):
+    if versions.verdict(version) is None or not files.exists(table := os.path.join(out, folders.SIMULATED)):
         return False
     rows = sum(piece.rows for piece in reader.pieces(table))
     return rows == versions.read_extra(version, versions.METRICS)["census"]["rows"]
