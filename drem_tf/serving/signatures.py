@@ -52,9 +52,8 @@ def _of_heads(
 
     terms = scorer.terms(batch)
     by_item = tf.reshape(tf.transpose(terms), tf.concat([tf.shape(batch.mask), [len(own)]], 0))
-    given = _placeholder("task_weights", tf.TensorSpec([None, None], tf.float32))
+    given = _placeholder("task_weights", tf.TensorSpec([None, len(own)], tf.float32))
     weights, steered = admission.admit_weights(config, given, batch)
-    given.set_shape([None, len(own)])  # For the signature alone: the graph must be ready for any width.
     weighted = Signature(
         {**columns, contract.weights_input(config): given},
         _answer(tf.reduce_sum(by_item * weights[:, None], -1), steered),
@@ -93,5 +92,11 @@ def _widened(values: tf.Tensor, batch: Batch, fill: float) -> tf.Tensor:
 
 
 def _placeholder(name: str, spec: tf.TensorSpec) -> tf.Tensor:
-    """A signature keeps the column's own name. Only its op's name is held to TensorFlow's rules."""
-    return tf.compat.v1.placeholder(spec.dtype, spec.shape, "input_" + re.sub("[^A-Za-z0-9]", "_", name))
+    """An input. Its signature has the column's own name and shape.
+
+    Its op has a name that TensorFlow allows, and takes any shape: the server checks none, so the optimiser
+    must not count on one. `admission` does the checking.
+    """
+    tensor = tf.compat.v1.placeholder(spec.dtype, None, "input_" + re.sub("[^A-Za-z0-9]", "_", name))
+    tensor.set_shape(spec.shape)
+    return tensor

@@ -3,6 +3,7 @@ import functools
 import pytest
 
 from drem_tf import serving
+from drem_tf.data.requests import Requests
 from tests.rankers import logs, noise_for, ranker_for
 from tests.serving.models import odd_ranker
 
@@ -36,3 +37,13 @@ def odd(tmp_path_factory):
         return ranker, serving.ServedModel(folder)
 
     return lambda mix="item", without=(): make(mix, without)
+
+
+@pytest.fixture(scope="session")
+def documented(tmp_path_factory):
+    """A default model with the columns of the manual's examples."""
+    requests, folder = logs(tasks=2), tmp_path_factory.mktemp("documented")
+    config = requests.config.replace(features={"categorical": ["category"], "numeric": ["duration"]})
+    requests = Requests(requests.table, requests.offsets, config)
+    serving.export(ranker_for(requests, "heads"), folder, noise_for(requests))
+    return serving.ServedModel(folder)
