@@ -11,6 +11,7 @@ from drem_tf.config import Kind
 EPSILON = 1e-6
 _KNEE, _TAIL_SLOPE = float(np.log(EPSILON)), 0.05
 _SMALLEST = 1e-37  # Processors may take anything smaller for 0.
+_LARGEST_LOG = 89.0  # Above that of any finite float32.
 
 
 def to_logits(values: Any, kind: Kind, xp: Any = np) -> Any:
@@ -23,9 +24,12 @@ def to_logits(values: Any, kind: Kind, xp: Any = np) -> Any:
 
 def known_logits(values: Any, kind: Kind, xp: Any) -> Any:
     """As `to_logits`, for a caller that masks missing values. What NaN becomes depends on the device."""
-    if kind == "probability":
-        return _log(values, xp) - _log(1 - values, xp)
-    return _log(values, xp) if kind == "amount" else values
+    if kind == "logit":
+        return values
+    ratios = xp.maximum(values, _SMALLEST)
+    logs = xp.log(ratios / xp.maximum(1 - values, _SMALLEST) if kind == "probability" else ratios)
+    held = xp.clip(logs, _KNEE, -_KNEE if kind == "probability" else _LARGEST_LOG)
+    return held + _TAIL_SLOPE * (logs - held)
 
 
 def from_logits(logits: Any, kind: Kind, xp: Any = np) -> Any:
@@ -39,8 +43,3 @@ def from_logits(logits: Any, kind: Kind, xp: Any = np) -> Any:
         logs = xp.where(logits > -_KNEE, (logits + _KNEE) / _TAIL_SLOPE - _KNEE, logs)
         # The bound is below `_SMALLEST`, and keeps a gradient finite.
         return 1 / (1 + xp.exp(xp.where(logs < -87.0, 87.0, -logs)))
-
-
-def _log(values: Any, xp: Any) -> Any:
-    logs = xp.log(xp.maximum(values, _SMALLEST))
-    return xp.maximum(logs, _TAIL_SLOPE * logs + (1 - _TAIL_SLOPE) * _KNEE)

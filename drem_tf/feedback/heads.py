@@ -19,7 +19,7 @@ from drem_tf.feedback.task_major import NUMPY, TaskMajor
 FORMAT_VERSION = 1
 LARGEST_WEIGHT = 1e9
 # Values that NumPy works on at a time, so that they stay in the processor's cache.
-_BLOCK = 2**15
+_BLOCK = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +172,7 @@ class Heads:
             ]
             effects = functools.reduce(np.add, found).T if found else None
             values = np.stack([column[rows] for column in columns])
-            with np.errstate(over="ignore"):  # The next step clips a raw score that overflows.
+            with np.errstate(over="ignore"):  # What overflows is then clipped.
                 heads, x = model.head_logits(NUMPY, values, effects)
             yield rows, requests.sizes[first:last], heads, x
 

@@ -38,7 +38,8 @@ def admit(config: Config, inputs: Tensors) -> Batch:
         "Each column must have the shape [requests, items], and num_items the shape [requests].",
         sizes,
     )
-    widths = sizes[1::2]
+    with tf.control_dependencies([sizes]):
+        count, widths = tf.identity(count), sizes[1::2]
     valid = (count >= 0) & (count <= tf.minimum(tf.reduce_min(widths), MAX_ITEMS))
     count *= tf.cast(valid, tf.int32)
     # Cutting to the longest request lines up columns of unequal width, and spares work on padding.

@@ -90,11 +90,6 @@ class Graph:
                 )
 
 
-def load(folder: str) -> tuple[tf.compat.v1.Session, Mapping[str, Any]]:
-    graph = Graph(folder)
-    return graph._session, graph.signatures
-
-
 def read(folder: str) -> saved_model_pb2.SavedModel:
     return saved_model_pb2.SavedModel.FromString(files.read(os.path.join(folder, versions.GRAPH)))
 

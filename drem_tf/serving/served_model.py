@@ -48,6 +48,10 @@ class ServedModel:
         changed = digests.changed(self.folder, required=self.steerable)
         if changed or not self.steerable:
             self.graph  # noqa: B018  It says what is wrong with a damaged or foreign graph.
+        if changed:
+            raise InputError(
+                f"The model in {self.folder} is damaged: {changed[0]} has changed since its export."
+            )
         self.heads: Heads | None = None
         if self.steerable or self._has(HEADS):
             self.heads = Heads.from_dict(

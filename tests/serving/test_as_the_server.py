@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 import socket
 import subprocess
@@ -12,6 +13,7 @@ import grpc
 import numpy as np
 import pytest
 import tensorflow as tf
+import yaml
 from google.protobuf import text_format
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tensorflow_serving.config import model_server_config_pb2
@@ -19,7 +21,7 @@ from tensorflow_serving.config import model_server_config_pb2
 from drem_tf import serving
 from drem_tf.catalog import BACKBONES
 from drem_tf.serving.checks import batch_like_server
-from drem_tf.serving.samples import as_examples, rest_body, sample_request
+from drem_tf.serving.samples import as_examples, rest_body, sample_request, with_weights
 
 TEMPLATES = resources.files("drem_tf.serving") / "templates"
 
@@ -31,11 +33,10 @@ def test_the_c_api_runs_every_backbone_on_a_padded_batch(exported):
         ranker, served = exported(backbone, None)
         calls = [sample_request(ranker.config, items) for items in (3, 1, 8)]
         batch, examples = batch_like_server(calls), np.append(as_examples(calls[0])["examples"], [b"\xff"])
-        for name, inputs in (
-            ("serving_default", batch),
-            ("explain", batch),
-            ("examples", {"examples": examples}),
-        ):
+        by_signature = {"serving_default": batch, "explain": batch, "examples": {"examples": examples}}
+        if served.steerable:
+            by_signature["weighted"] = with_weights(batch, ranker.config, served.heads.weight_vector)
+        for name, inputs in by_signature.items():
             signature = served.signatures[name]
             feeds = {tensor.name: inputs[key] for key, tensor in signature.inputs.items()}
             jobs.append((served.folder, feeds, [(signature.outputs["scores"].name, "float32")]))
@@ -52,6 +53,19 @@ def test_the_model_server_config_parses():
         (TEMPLATES / "models.config").read_text(), model_server_config_pb2.ModelServerConfig()
     )
     assert f":{config.model_config_list.config[0].base_path}:" in (TEMPLATES / "compose.yaml").read_text()
+
+
+def test_no_caller_shares_a_batch_by_default_and_batching_takes_the_documented_calls():
+    [service] = yaml.safe_load((TEMPLATES / "compose.yaml").read_text())["services"].values()
+    assert not [option for option in service["command"] if "batching" in option]
+    [most] = re.findall(
+        r"calls of up to ([\d,]+) requests", (Path(__file__).parents[2] / "docs/serving.md").read_text()
+    )
+    settings = (TEMPLATES / "batching.config").read_text().splitlines()
+    assert {
+        f"max_batch_size {{ value: {most.replace(',', '')} }}",
+        "pad_variable_length_inputs: true",
+    } <= set(settings)
 
 
 @pytest.mark.slow

@@ -55,6 +55,8 @@ def test_a_file_that_was_cut_short_is_a_users_mistake(name, share, exported, tmp
 def test_numpy_does_not_score_for_a_graph_that_is_no_longer_its_own(exported, tmp_path):
     folder = shutil.copytree(exported("heads")[1].folder, tmp_path / "model")
     shutil.copy(Path(exported("heads", "feedback_free")[1].folder, "saved_model.pb"), folder)
+    with pytest.raises(InputError, match=r"saved_model\.pb has changed"):
+        serving.ServedModel(folder)
     digests.write(folder)
     assert "serving_default does not give the scores" in serving.check(folder)[0]
 

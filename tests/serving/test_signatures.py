@@ -181,6 +181,18 @@ def test_a_request_that_the_graph_finds_invalid_has_no_score(exported, requests,
         assert ((requests.owners == 3) == np.isnan(scores).T).all()
 
 
+@pytest.mark.parametrize("junk", [np.nan, np.inf, -np.inf, -3e38])
+def test_the_slots_after_a_requests_items_may_hold_anything(odd, junk):
+    served = odd("request")[1]
+    short, long = sample_request(served.config, 2), sample_request(served.config, 5)
+    batch = batch_like_server([short, long])
+    for values in batch.values():
+        if values.dtype == np.float32:
+            values[0, 2:] = junk
+    alone = served.run("serving_default", short)["scores"][0]
+    np.testing.assert_allclose(served.run("serving_default", batch)["scores"][0, :2], alone, atol=1e-4)
+
+
 def by_every_signature(served, request):
     calls = {"serving_default": request, "explain": request, "examples": as_examples(request)}
     if served.steerable:
@@ -239,7 +251,7 @@ def test_one_callers_bad_weights_mark_only_that_request(exported, weights):
     assert (answer["scores"][2] == np.float32(NO_SCORE)).all()
 
 
-@pytest.mark.parametrize("weights", [[[1, 1]], [[1, 1, 1, 1]], [[1, 2, 3]] * 2])
+@pytest.mark.parametrize("weights", [[[1, 1]], [[1, 1, 1, 1]], [[1, 2, 3]] * 2, [1, 2, 3]])
 def test_weights_of_another_shape_are_a_clear_error_when_no_one_else_is_failed(exported, weights):
     served = exported("heads")[1]
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"shape \[requests, 3\].*pctr, pvtr, plvtr"):
@@ -251,11 +263,20 @@ def test_a_network_has_no_weights_to_change(exported):
         exported()[1].run("weighted", {})
 
 
-def test_columns_with_different_numbers_of_requests_are_a_clear_error(exported):
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"num_items": [3, 3]},
+        {"num_items": 3},
+        {"num_items": [[3]]},
+        {"pctr": [0.1] * 3},
+        {"pctr": [[[0.1]] * 3]},
+    ],
+)
+def test_a_tensor_of_the_wrong_shape_is_a_clear_error(exported, wrong):
     served = exported("heads")[1]
-    request = sample_request(served.config, 3)
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"shape \[requests, items\]"):
-        served.run("serving_default", request | {"num_items": np.int32([3, 3])})
+        served.run("serving_default", sample_request(served.config, 3) | wrong)
 
 
 @pytest.mark.parametrize("model", TWO)
