@@ -147,7 +147,7 @@ def test_inputs_keep_the_users_column_names(odd, mix):
 
 
 def test_python_loads_the_signatures_under_the_users_column_names(odd):
-    served = odd(without=("self",))[1]
+    served = odd(without=("self", "lambda"))[1]  # No Python function can take these two by name.
     request, signatures = sample_request(served.config, 3), tf.saved_model.load(served.folder).signatures
     assert set(signatures["serving_default"].structured_input_signature[1]) == set(request)
     answer = signatures["serving_default"](**{name: tf.constant(v) for name, v in request.items()})
