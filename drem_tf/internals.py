@@ -1,4 +1,4 @@
-"""Every private name of TensorFlow and Keras that the library relies on, as none has a public equal.
+"""Every private name of TensorFlow and Keras that drem_tf relies on, as none has a public equal.
 
 tests/library/test_internals.py fails when one of them changes.
 """
@@ -6,6 +6,7 @@ tests/library/test_internals.py fails when one of them changes.
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
 
 
 def compiling() -> bool:
@@ -33,3 +34,8 @@ def maximise(metric: Any) -> None:
 def nested_layers(layer: Any) -> list[Any]:
     """`layer` and every layer inside it, at any depth."""
     return layer._flatten_layers()
+
+
+def prepared_call(session: Any, feeds: list[str], fetches: list[str]) -> Any:
+    """A function from arrays to arrays that runs a graph as TF Serving does, with no checks in Python."""
+    return session._make_callable_from_options(config_pb2.CallableOptions(feed=feeds, fetch=fetches))

@@ -51,7 +51,14 @@ def test_layers_are_found_at_any_depth():
     assert {inner, outer} <= set(internals.nested_layers(outer))
 
 
+def test_a_prepared_call_runs_a_graph():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = tf.compat.v1.placeholder(tf.float32)
+        double = internals.prepared_call(session, [x.name], [(2 * x).name])
+        assert double(np.float32([1, 2]))[0].tolist() == [2, 4]
+
+
 def test_no_other_file_uses_these_names():
-    names = re.compile(r"__internal__|[.\"]_keras_mask|\._direction\b|_flatten_layers")
+    names = re.compile(r"__internal__|[.\"]_keras_mask|\._direction\b|_flatten_layers|_make_callable")
     files = Path(internals.__file__).parent.rglob("*.py")
     assert [path.name for path in files if names.search(path.read_text())] == ["internals.py"]
