@@ -119,9 +119,11 @@ class Heads:
     def position_effects(self, requests: Requests) -> np.ndarray:
         """[M, K] what each row's position added to the logit of its feedback, or to the log of an amount."""
         effects = self.positions.at(self._places(requests))
-        if self.amounts and effects.any():
+        # A grade may be 0 or below, where a ratio means nothing.
+        by_ratio = self.is_amount & [kind == "amount" for kind in self.kinds.values()]
+        if by_ratio.any() and effects.any():
             logs = np.log(np.maximum([self.logged(requests), self.expected(requests)], 1e-9))
-            effects = np.where(self.is_amount, logs[0] - logs[1], effects)
+            effects = np.where(by_ratio, logs[0] - logs[1], effects)
         return effects
 
     def describe(self) -> str:
