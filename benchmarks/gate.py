@@ -126,7 +126,7 @@ def broken(noise, heads, trials):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=400, help="of an equal model; a broken one gets 5%%")
+    parser.add_argument("--trials", type=int, default=200, help="of an equal model; a broken one gets 10%%")
     parser.add_argument("--only", choices=["position", "equal", "broken"], help="one table, not all")
     args = parser.parse_args()
     if args.only in (None, "position"):
@@ -137,7 +137,7 @@ def main():
         print_table(["Models", "Pairs of models", "Refused"], retrained())
     if args.only in (None, "broken"):
         header = ["Fault", "GAUC lost", *(f"{size} requests" for size in SIZES)]
-        print_table(header, broken(noise, heads, max(1, args.trials // 20)))
+        print_table(header, broken(noise, heads, max(1, args.trials // 10)))
 
 
 if __name__ == "__main__":

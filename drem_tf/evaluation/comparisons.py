@@ -10,9 +10,9 @@ from drem_tf.config import Config
 from drem_tf.evaluation import names
 from drem_tf.evaluation.measurements import Measurements
 
-# How often chance may fail an equally good model in each group of checks: 4.5% in all. A group's checks share
+# How often chance may fail an equally good model in each group of checks: 3% in all. A group's checks share
 # its rate (Bonferroni), so that many slices or tasks do not blunt the checks that matter most.
-ERROR_RATES = {"overall": 0.02, "limit": 0.01, "task": 0.0075, "slice": 0.0075}
+ERROR_RATES = {"overall": 0.015, "limit": 0.005, "task": 0.005, "slice": 0.005}
 # The heads only approximate the feedback, so a loss that they expect counts from this many guard tolerances.
 _EXPECTED_TOLERANCES = 2
 

@@ -29,11 +29,12 @@ from drem_tf.evaluation.measurements import Measurements
 
 # Users are hashed into this many groups, and the interval is a jackknife that leaves out one at a time.
 _GROUPS = 100
-_TRAITS = 6
+_TRAITS = 7
 # The standard deviation of each coefficient in b before any feedback is seen, in logits.
 _PRIOR_SD = 0.3
-# How far the expected feedback of items that were never shown may be off, as a share of it.
-_UNSHOWN_ERROR = 0.1
+# How far the heads may be off, as a share, on what no feedback checks: items that were never shown, and the
+# gain from showing items at other positions. Heads of the wrong form need this much in the benchmark.
+_HEADS_ERROR = 0.1
 # Smaller propensities count as this, and what they then leave uncovered counts as never shown.
 _MIN_PROPENSITY = 0.01
 
@@ -56,6 +57,7 @@ def measure(
         "forecast rankers": np.zeros((tasks, _GROUPS, 2, 3 + _TRAITS)),
         "forecast regression": np.zeros((tasks, _GROUPS, _TRAITS, _TRAITS + 1)),
         "forecast unshown": np.zeros(tasks),
+        "forecast moved": np.zeros(tasks),
         "forecast variance": np.zeros(tasks),
         "forecast positives": (requests.labels > 0).sum(axis=0),
         "forecast negatives": ((requests.labels < 0) & heads.is_amount).sum(axis=0),
@@ -77,9 +79,12 @@ def measure(
         labels = np.clip(labels, 0, None if is_amount else 1)
         level = _link(expected[:, k], is_amount)
         request_level = requests.means(level[:, None])[requests.owners, 0]
-        # A constant, the logit within its request, the request's mean, both scores and the position.
+        # A constant, the logit within its request, the request's mean, and both scores. Then the position's
+        # effect, alone and times the logit, as a low position may cost a likely item more than others.
         effect = _link(logged[:, k], is_amount) - level
-        x = np.stack([np.ones_like(level), level - request_level, request_level, *scores, effect], 1)
+        x = np.stack(
+            [np.ones_like(level), level - request_level, request_level, *scores, effect, effect * level], 1
+        )
         observed = ~np.isnan(labels)
         errors, slopes = np.nan_to_num(labels - logged[:, k]), _slope(logged[:, k], is_amount)
         rows = by_group[observed[by_group]]
@@ -92,11 +97,13 @@ def measure(
             rows = by_group[top[by_group]]
             mean, slope = means[rows, k], _slope(means[rows, k], is_amount)
             feedback = mean + cover[rows] * errors[rows]
-            x_placed = np.column_stack([x[rows, :-1], _link(mean, is_amount) - level[rows]])
+            effect = _link(mean, is_amount) - level[rows]
+            x_placed = np.column_stack([x[rows, :-2], effect, effect * level[rows]])
             gradient = slope[:, None] * x_placed - (cover * slopes)[rows, None] * x[rows]
             add = adder(np.arange(len(rows)), np.searchsorted(groups[rows], np.arange(_GROUPS)), len(rows))
             values = np.column_stack([np.ones(len(rows)), cover[rows], feedback, gradient])
             totals["forecast rankers"][k, :, ranker] = add @ values
+            totals["forecast moved"][k] += (1, -1)[ranker] * cover[rows] @ (mean - logged[rows, k])
         changed = np.abs(tops[0] * placed[0][:, k] - tops[1] * placed[1][:, k])
         totals["forecast unshown"][k] = (1 - cover) @ changed
         totals["forecast variance"][k] = 0 if is_amount else np.square(cover * (tops[0] != tops[1])) @ slopes
@@ -148,7 +155,8 @@ def estimate(totals: Mapping, k: int) -> dict[str, Any]:
     # The jackknife misses the part of b that the prior decides, as that is the same in every sample.
     variance += np.square(inverse[0] @ gradient).sum() / _PRIOR_SD**2
     margin = special.stdtrit(used.sum() - 1, 0.975) * np.sqrt(variance)
-    margin = np.hypot(margin, _UNSHOWN_ERROR * max(totals["forecast unshown"][k], 0) / feedback[0, 1])
+    unobserved = max(totals["forecast unshown"][k], 0) + abs(totals["forecast moved"][k])
+    margin = np.hypot(margin, _HEADS_ERROR * unobserved / feedback[0, 1])
     model, production = feedback[0] / whole[:, _PLACES]
     numbers = {"change": changes[0], "low": max(changes[0] - margin, -1), "high": changes[0] + margin}
     return result | numbers | {"production": production, "model": model, "reason": None}

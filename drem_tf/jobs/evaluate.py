@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from drem_tf import evaluation, feedback, report, serving
 from drem_tf.config import Config, ConfigLike
-from drem_tf.data import categories
 from drem_tf.data.logs import Logs, Source
 from drem_tf.errors import InputError
 from drem_tf.evaluation import drift, names
@@ -68,8 +67,7 @@ def evaluate(
         own_heads = served.heads if _feedback(config) == _feedback(served.config) else None
         heads = own_heads or feedback.fit_heads(logs.all(), config, noise)
         log.info("Evaluating the model")
-        known = {name: categories.Vocabulary(values) for name, values in (served.vocabularies or {}).items()}
-        chunks = (categories.matched(requests, known)[0] for requests in logs.all())
+        chunks = (served.respelled(requests)[0] for requests in logs.all())
         measured = evaluation.measure_all(chunks, {names.MODEL: served}, noise, config, heads=heads)
 
     history, earlier = then["history"] if then else [], judging.stored_noise(served.folder)

@@ -44,7 +44,7 @@ class Context(pydantic.BaseModel):
             noise=stored_noise(model.folder),
             census=census,
             history=plain(history),
-            faults=[*serving.check(model.folder), *described["tuning"].get("faults", ()), *faults],
+            faults=[*serving.check(model), *described["tuning"].get("faults", ()), *faults],
             earlier=stored_noise(incumbent) if incumbent else None,
             record=evaluation.Record.of(serving.read_extra(incumbent, "metrics.json")) if incumbent else None,
             description=described,
