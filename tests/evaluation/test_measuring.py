@@ -2,8 +2,10 @@ import functools
 import json
 import math
 import pickle
+import re
 from collections import defaultdict
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -299,3 +301,11 @@ def test_ranking_metrics_are_those_of_the_keras_library_and_run_from_the_bottom_
         ]
         found = [metric[0, 0, k] if weights[0, k] else NAN for metric in values.values()]
         assert found == pytest.approx(expected, abs=1e-5, nan_ok=True)
+
+
+def test_the_manuals_example_runs():
+    page = Path(__file__).parents[2] / "docs" / "evaluation.md"
+    (example,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    exec(example, found := {})
+    assert found["measured"].corrected
+    assert found["low"] < found["lead"].mean < found["high"]
