@@ -101,7 +101,7 @@ def settled(source: Sequence[Piece] | pa.Table, config: Config) -> Config:
             )
 
     marks = (cells.decimal_mark(table.columns) for table in parts(list(config.tasks), only_text=True))
-    decimal = data.decimal or next((mark for mark in marks if mark), None)
+    decimal: str | None = data.decimal or next((mark for mark in marks if mark), None)
     time_format = data.time_format
     if data.time and not time_format:
         columns = (table.column(0) for table in parts([data.time]) if table.num_columns)
