@@ -18,7 +18,7 @@ from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.feedback import fitting
 from drem_tf.noise import measure_noise
 
-_TRUTH_REQUESTS, _LIMITS = 4000, (0.002, 0.01, 0.02)
+_TRUTH_REQUESTS, _LIMITS = 8000, (0.002, 0.01, 0.02)
 
 
 def prepared(requests: int, validation: int, seed: int, tasks: int = 2, **options: object) -> tuple:
@@ -34,17 +34,21 @@ def prepared(requests: int, validation: int, seed: int, tasks: int = 2, **option
 
 def run(requests: int, seed: int) -> list[tuple[bool, bool, float]]:
     """For each limit: whether weights were found, whether it truly holds, and the share of the best gain."""
-    search, heads, test, truth = prepared(requests * 8 // 10, requests // 10, seed)
-    terms, production = heads.terms(test), true_gauc(test, truth, test.numbers("production_score"))
+    search, heads, test, truth = prepared(requests * 8 // 10, requests // 10, seed, items=12)
+    # A limit is on the feedback GAUC, which ranks the items that were shown.
+    terms, shown = heads.terms(test)[test.shown], test.shown
+    test = Requests(test.table.filter(shown), np.append(0, np.cumsum(test.shown_sizes)), test.config)
+    truth = truth[shown]
+    production = true_gauc(test, truth, test.numbers("production_score"))
 
-    def leads(test: Requests, weights: list[float]) -> np.ndarray:
+    def leads(weights: list[float]) -> np.ndarray:
         return true_gauc(test, truth, terms @ weights) - production
 
-    curve = np.array([leads(test, [1 - share, share]) for share in np.linspace(0, 1, 41)])
+    curve = np.array([leads([1 - share, share]) for share in np.linspace(0, 1, 41)])
     rows = []
     for limit in _LIMITS:
         solution = search.solve({"pctr": 0}, {"pctr": limit})
-        click, gain = leads(test, list(solution.weights.values()))
+        click, gain = leads(list(solution.weights.values()))
         best = np.interp(limit, -curve[:, 0], curve[:, 1])
         rows.append((solution.problem is None, click >= -limit, gain / best))
     return rows

@@ -4,6 +4,7 @@ The mix with weights w is the best for the sum of w times each task's GAUC. So l
 multipliers: a task whose limit binds gets just enough further weight to meet it, and the others keep theirs.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ from scipy import optimize, special
 from drem_tf.config import Config
 from drem_tf.errors import InputError, suggest
 from drem_tf.feedback import Heads
-from drem_tf.steering.validation import LinearGauc, Validation
+from drem_tf.steering.leads import Lead
+from drem_tf.steering.validation import Validation
 
 # How often chance may make limits look met when one is not.
 _ERROR_RATE = 0.05
@@ -47,7 +49,7 @@ class Steering:
     def __init__(self, validation: Validation, heads: Heads) -> None:
         self._validation, self._config = validation, validation.config
         self.terms = heads.terms(validation.requests)
-        self._production = validation.gauc.user_values(validation.production[1])
+        self._lead = functools.cache(functools.partial(Lead, validation, self.terms))
 
     def solve(
         self, weights: Mapping[str, float] | None = None, max_loss: Mapping[str, float | None] | None = None
@@ -82,7 +84,7 @@ class Steering:
 
     def _search(self, goals: np.ndarray, tasks: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, ...]:
         """The weights, and the losses and margins of the limited `tasks` there."""
-        gauc = LinearGauc(self._validation, self.terms, tasks)
+        leads = [self._lead(task) for task in tasks]
         steps = np.eye(len(goals))[tasks] * self._config.directions * np.abs(goals).sum()
 
         def weights(extra: np.ndarray) -> np.ndarray:
@@ -90,19 +92,23 @@ class Steering:
                 [float(f"{w:.4g}") for w in goals + np.where(extra > _LEAST, np.exp(extra), 0) @ steps]
             )
 
-        def slack(extra: np.ndarray) -> np.ndarray:
-            return gauc(weights(extra)) - self._production.tasks[tasks] + allowed - margins
+        def room(extra: np.ndarray, at: int) -> float:
+            return leads[at](weights(extra)) + allowed[at] - margins[at]
 
-        def least_extra(extra: np.ndarray, along: np.ndarray, checked: np.ndarray) -> np.ndarray:
-            """`extra`, moved by the least multiple of `along` that meets the `checked` limits."""
-            low, high = _LEAST - extra[along].max(), _MOST - extra[along].max()
-            if slack(extra + low * along)[checked].min() >= _SPARE:
-                return extra + low * along
+        def least_room(extra: np.ndarray) -> float:
+            return min(room(extra, at) for at in range(len(tasks)))
+
+        def just_met(extra: np.ndarray, at: int) -> np.ndarray:
+            """`extra`, with the least for the limit number `at` that meets it."""
+            low, high, one = _LEAST, _MOST, np.arange(len(tasks)) == at
+            if room(np.where(one, low, extra), at) >= _SPARE:
+                return np.where(one, low, extra)
             for _ in range(_BISECTIONS):
                 middle = (low + high) / 2
-                met = slack(extra + middle * along)[checked].min() >= _SPARE
-                low, high = (low, middle) if met else (middle, high)
-            return extra + high * along
+                low, high = (
+                    (low, middle) if room(np.where(one, middle, extra), at) >= _SPARE else (middle, high)
+                )
+            return np.where(one, high, extra)
 
         extra = np.full(len(tasks), _LEAST)
         losses, margins = self._losses(goals, tasks)
@@ -113,35 +119,36 @@ class Steering:
             # A margin depends on the weights too, so this goes on until both have settled.
             before = extra
             for _ in range(_ROUNDS):
-                for one in np.eye(len(tasks), dtype=bool):
-                    extra = least_extra(extra, one, one)
-                if slack(extra).min() >= 0 or extra.max() >= _MOST:
+                extra = functools.reduce(just_met, range(len(tasks)), extra)
+                if least_room(extra) >= 0 or extra.max() >= _MOST:
                     break
-            if slack(extra).min() < 0:
-                extra = _roomiest(slack, extra)
+            if least_room(extra) < 0:
+                extra = _roomiest(least_room, extra)
             losses, margins = self._losses(weights(extra), tasks)
             tried.append((extra, losses, margins))
             if np.abs(extra - before).max() < 0.03:
                 break
 
-        def merit(trial: tuple[np.ndarray, ...]) -> tuple[float, float]:
+        def quality(trial: tuple[np.ndarray, ...]) -> tuple[float, float]:
             return min((allowed - trial[1] - trial[2]).min(), 0), -special.logsumexp(trial[0])
 
-        extra, losses, margins = max(tried, key=merit)
+        extra, losses, margins = max(tried, key=quality)
         return weights(extra), losses, margins
 
     def _losses(self, weights: np.ndarray, tasks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        lead = self._validation.gauc.user_values(self.terms @ weights.astype(np.float32)) - self._production
-        return -lead.tasks[tasks], lead.task_margins(_ERROR_RATE / len(tasks))[tasks]
+        losses, errors = np.array(
+            [(-lead(weights), lead.standard_error(weights)) for lead in map(self._lead, tasks)]
+        ).T
+        return losses, -special.ndtri(_ERROR_RATE / len(tasks)) * errors
 
 
-def _roomiest(slack: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> np.ndarray:
+def _roomiest(least_room: Callable[[np.ndarray], float], start: np.ndarray) -> np.ndarray:
     """The further weights at which the tightest limit has the most room, or the least lack of it."""
     starts = [start, *(np.full(len(start), level) for level in (-2.0, 0.0, 2.0, 4.0))]
-    best = max(starts, key=lambda extra: slack(extra).min())
+    best = max(starts, key=least_room)
     options = {"initial_simplex": best - np.vstack([0 * best, np.eye(len(best))]), "maxfev": 30 * len(best)}
     found = optimize.minimize(
-        lambda extra: -slack(extra.clip(max=_MOST)).min(), best, method="Nelder-Mead", options=options
+        lambda extra: -least_room(extra.clip(max=_MOST)), best, method="Nelder-Mead", options=options
     )
     return found.x.clip(_LEAST, _MOST)
 
