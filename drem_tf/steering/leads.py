@@ -1,10 +1,10 @@
 """How far any mix is ahead of production on one task, with less noise than counting right pairs has.
 
 Feedback GAUC counts pairs: lead = sum of a y (sign(mix) - sign(production)), where a is a pair's weight and
-y = ±1 says which of its items got the better feedback. Most of the noise in that sum is of no use for choosing
-between mixes. So y is replaced by its expectation under a small logistic regression, on the pair's differences
-in each task's term and in production's score. That regression is fitted on these same held-out requests, so a
-head that is too steep, or a production score that knows something of its own, is still found out.
+y = ±1 says which of its items got the better feedback. Most of the noise in that sum is of no use for
+choosing between mixes. So y is replaced by its expectation under a small logistic regression, on the pair's
+differences in each task's term and in production's score. That regression is fitted on these same held-out
+requests, so a head that is too steep, or a production score that knows something of its own, is found out.
 """
 
 import numpy as np

@@ -1,8 +1,13 @@
+import dataclasses
+import random
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from drem_tf import training
+from drem_tf.data.batching import per_row
 from drem_tf.errors import InputError
 from drem_tf.models import FeatureStatistics
 from drem_tf.noise import measure_noise
@@ -95,3 +100,24 @@ def test_the_compiled_objective_equals_the_eager_one_on_padding(backbone):
     np.testing.assert_allclose(
         tf.function(loss, jit_compile=True, autograph=False)(batch), loss(batch), rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("backbone", ["heads", "mlp"])
+def test_callbacks_hear_of_every_epoch_and_the_callers_generators_are_left_alone(backbone):
+    heard, states = [], (random.getstate(), np.random.get_state()[1].copy())
+    listener = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: heard.append(logs["val_loss"]))
+    _, history = train(backbone, arguments={"callbacks": [listener]}, epochs=2)
+    assert heard == [row["validation_loss"] for row in history]
+    assert random.getstate() == states[0] and (np.random.get_state()[1] == states[1]).all()
+
+
+@pytest.mark.parametrize("backbone", ["mlp", "sum_tuned"])
+def test_a_network_learns_to_avoid_a_task_with_a_weight_below_0(backbone):
+    tasks = {name: {"weight": weight} for name, weight in zip(TRAIN.config.tasks, (0, -1, 0), strict=True)}
+    config = configured(TRAIN, backbone, "base", epochs=4).replace(tasks=tasks)
+    chunks = [dataclasses.replace(part, config=config) for part in (TRAIN, VALIDATION)]
+    ranker, _ = training.train(
+        config, FeatureStatistics.of(chunks[:1], config), noise_for(TRAIN), chunks[:1], chunks[1:]
+    )
+    [scores] = per_row(ranker.on_arrays, TRAIN, config, {"scores": ()})
+    assert np.corrcoef(scores, TRAIN.logits[:, 1])[0, 1] < -0.6
