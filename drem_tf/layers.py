@@ -439,7 +439,7 @@ class Mix(_AdaptedLayer):
     """The mix of the default model: one score from each task's corrected logit, in closed form.
 
     With o a head's odds and n the number of items shown, the item mix is the weighted sum over tasks of
-    log((1 / n + o) / (1 + o / n)). A term follows the probability where an action is rare, and the logit
+    log((1 + n o) / (1 + o / n)). A term follows the probability where an action is rare, and the logit
     where a list is likely to hold one, which is what raises the expected GAUC most. Nothing here is trained.
 
     Call `adapt(logits)` on the trained heads' output. It scales each term to a mean slope of 1, so that equal

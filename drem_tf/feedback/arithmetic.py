@@ -65,11 +65,14 @@ def prediction_effects(xp: Any, c: Coefficients, x: Any, missing: Any) -> Any:
 def item_terms(xp: Any, c: Coefficients, heads: Any, x: Any) -> Any:
     """[..., K] each task's term of the item mix. The score is their weighted sum.
 
-    With o the head's odds and n = 1 / floor, a term is log((1 / n + o) / (1 + o / n)). It follows the
+    With o the head's odds and n = 1 / floor, a term is log((1 + n * o) / (1 + o / n)). It follows the
     probability where an action is rare, and the logit where a list of n items is likely to hold one.
     """
-    odds = xp.exp(xp.clip(heads, -LARGEST_LOGIT, LARGEST_LOGIT))
-    return c.scale * xp.log((c.floor + odds) / (1 + c.floor * odds)) + TIE_BREAK * x
+    # In this form every step is monotone, also as float32 rounds it, and a floor of 0 gives log(o).
+    divisor = xp.where(c.floor > 0, c.floor, 1.0)
+    inverse_odds = xp.exp(-xp.clip(heads, -LARGEST_LOGIT, LARGEST_LOGIT))
+    ratio = c.floor / divisor + (1 - c.floor * c.floor) / divisor / (c.floor + inverse_odds)
+    return c.scale * xp.log(ratio) + TIE_BREAK * x
 
 
 def within_range(xp: Any, c: Coefficients, x: Any) -> Any:

@@ -119,7 +119,7 @@ def test_the_mix_matches_its_formula_and_takes_other_weights(form):
     mix.adapt(logits)
 
     def term(q, n=4):
-        return np.log((1 / n + q / (1 - q)) / (1 + q / (1 - q) / n))
+        return np.log((1 + n * q / (1 - q)) / (1 + q / (1 - q) / n))
 
     q = special.expit(logits.astype(float))
     scale = 2e-4 / np.nanmean(term(special.expit(logits + 1e-4)) - term(special.expit(logits - 1e-4)), (0, 1))
