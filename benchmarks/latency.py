@@ -1,7 +1,8 @@
 """Latency of one request to each form of a model, beside a LightGBM ranker, and the throughput of NumPy.
 
-The SavedModel runs in a graph session with no XLA, and ONNX in onnxruntime. LightGBM (300 trees of 63 leaves)
-gets the same rows as a ready matrix, while the others look up their own strings.
+ONNX runs in onnxruntime. A SavedModel runs with no XLA, through the prepared call that TF Serving makes, and
+also through `Session.run`, which checks each input in Python. LightGBM (300 trees of 63 leaves) gets the same
+rows as a ready matrix, while the others look up their own strings.
 python -m benchmarks.latency [--threads N]
 """
 
@@ -26,7 +27,7 @@ from drem_tf.models import FeatureStatistics, Ranker
 from drem_tf.noise import NoiseModel
 from drem_tf.serving.portable import onnx_model
 
-PEER = "LightGBM"
+PEER, THROUGH_PYTHON = "LightGBM", "SavedModel by Session.run"
 
 
 def matrix(statistics: FeatureStatistics, requests: Requests) -> np.ndarray:
@@ -80,11 +81,14 @@ def main() -> None:
     trees = lightgbm.train({"objective": "lambdarank", "num_leaves": 63, "verbose": -1}, data, 300)
     predict = functools.partial(trees.predict, num_threads=args.threads)
 
-    rows = []
+    signature = served["SavedModel"].signatures["serving_default"]
+    fetches = [tensor.name for tensor in signature.outputs.values()]
+
+    rows, ours = [], ["ONNX", "SavedModel", THROUGH_PYTHON]
     for items in args.items:
         # Fresh requests, as one that repeats would teach the processor the trees' branches.
         requests = simulate(20, items, first_request=10_000).requests
-        calls: dict[str, list] = {name: [] for name in ["ONNX", *served, PEER]}
+        calls: dict[str, list] = {name: [] for name in ["ONNX", *served, THROUGH_PYTHON, PEER]}
         for one in (requests.take(np.array([index])) for index in range(len(requests))):
             columns = raw_columns(one, config)
             batch = {name: values[None] for name, values in columns.items()}
@@ -92,12 +96,14 @@ def main() -> None:
             calls["ONNX"].append(functools.partial(session.run, ["scores"], columns))
             for name, graph in served.items():
                 calls[name].append(functools.partial(graph.run, "serving_default", batch))
+            feeds = {tensor.name: batch[name] for name, tensor in signature.inputs.items()}
+            calls[THROUGH_PYTHON].append(functools.partial(served["SavedModel"].session.run, fetches, feeds))
             calls[PEER].append(functools.partial(predict, matrix(statistics, one)))
         quantiles = {name: 1000 * np.quantile(each, [0.5, 0.99]) for name, each in timed(calls).items()}
-        ratios = [f"{quantiles[PEER][0] / quantiles[name][0]:.1f}x" for name in ("ONNX", "SavedModel")]
+        ratios = [f"{quantiles[PEER][0] / quantiles[name][0]:.1f}x" for name in ours]
         rows.append([items, *(f"{p50:.3f} / {p99:.3f}" for p50, p99 in quantiles.values()), *ratios])
     print(f"p50 / p99 in milliseconds; threads: {args.threads}\n")
-    print_table(["Candidates", *calls, "ONNX's speed-up", "SavedModel's speed-up"], rows)
+    print_table(["Candidates", *calls, *(f"Speed-up of {name}" for name in ours)], rows)
 
     table = matrix(statistics, logs)
     bulk = timed({"NumPy": [functools.partial(heads, logs)], PEER: [functools.partial(predict, table)]}, 5)

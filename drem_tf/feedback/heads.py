@@ -58,7 +58,7 @@ class Heads:
     amounts: dict[str, list[list[float]]]
 
     def __call__(self, requests: Requests) -> np.ndarray:
-        return np.einsum("mk,k->m", self.terms(requests), self.weight_vector)
+        return functools.reduce(np.add, self.terms(requests).T * self.weight_vector[:, None])
 
     @property
     def weight_vector(self) -> np.ndarray:

@@ -19,10 +19,21 @@ from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.feedback import arithmetic
 from drem_tf.feedback.arithmetic import Coefficients
 
+_TILE = 96  # A multiple of the widths on which BLAS's kernels work.
+
+
+def _matmul(a: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """BLAS rounds a partial tile of columns differently. With whole ones only, equal items tie exactly."""
+    items = a.shape[1]
+    padded = np.zeros((len(a), items + -items % _TILE), a.dtype)
+    padded[:, :items] = a
+    return (w.T @ padded)[:, :items]
+
+
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in ("isnan", "where", "clip", "minimum", "maximum", "log", "exp")},
     floats=lambda flags: flags.astype(np.float32),
-    matmul=lambda a, w: w.T @ a,
+    matmul=_matmul,
     concatenate=lambda arrays, _: np.concatenate(arrays),
 )
 

@@ -86,21 +86,17 @@ def parse_examples(config: Config, examples: tf.Tensor) -> Tensors:
     # Parsing raises on corrupt bytes or a list of the wrong type. Only tf.data can catch that in a graph.
     places = tf.range(tf.size(examples))
     trials = tf.data.Dataset.from_tensor_slices((places, examples[:, None]))
-    as_is = tf.autograph.experimental.do_not_convert
-    parsable = trials.map(
-        as_is(lambda place, one: (place, tf.io.parse_example(one, features)))
-    ).ignore_errors()
-    readable = parsable.reduce(
-        tf.zeros_like(places, tf.bool), as_is(lambda found, it: found | (places == it[0]))
-    )
+    as_is = tf.autograph.experimental.do_not_convert  # They have no control flow to convert.
+    attempt = as_is(lambda place, one: (place, tf.io.parse_example(one, features)))
+    mark = as_is(lambda found, success: found | (places == success[0]))
+    readable = trials.map(attempt).ignore_errors().reduce(tf.zeros_like(places, tf.bool), mark)
 
     parsed = tf.io.parse_example(tf.where(readable, examples, ""), features)
     lengths = tf.cast(tf.stack([lists.row_lengths() for lists in parsed.values()]), tf.int32)
     count = tf.reduce_max(lengths, 0)
     whole = (count > 0) & (count == tf.reduce_min(lengths, 0))
-    return {name: lists.to_tensor() for name, lists in parsed.items()} | {
-        "num_items": tf.where(whole, count, -1)
-    }
+    columns = {name: lists.to_tensor() for name, lists in parsed.items()}
+    return columns | {"num_items": tf.where(whole, count, -1)}
 
 
 def _require(condition: tf.Tensor, message: str, tensor: tf.Tensor) -> tf.Tensor:

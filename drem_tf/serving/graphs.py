@@ -7,7 +7,7 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,8 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 
+from drem_tf import internals
+from drem_tf.data.batching import Arrays
 from drem_tf.errors import InputError
 from drem_tf.io import files
 from drem_tf.serving import versions
@@ -29,60 +31,67 @@ _HARMLESS = re.compile(
     "|(TensorSlice|Map|IgnoreErrors|Reduce)Dataset"
 )
 
+Call = Callable[[Arrays], dict[str, np.ndarray]]
+
 
 class Graph:
     """The SavedModel in `folder`, in a session of its own.
 
     Attributes:
+        session: Holds the graph.
         signatures: The definition of each signature, by name.
         nodes: Every node of the graph and of the functions that it calls.
     """
 
     def __init__(self, folder: str) -> None:
-        self._session = tf.compat.v1.Session(graph=tf.Graph())
+        self.session = tf.compat.v1.Session(graph=tf.Graph())
         try:
             [model] = read(folder).meta_graphs
             _drop_saver(model)
             self.signatures: Mapping[str, Any] = model.signature_def
             self.nodes = nodes(model.graph_def)
             self._refuse_foreign_ops(folder)
-            with self._session.graph.as_default():
+            with self.session.graph.as_default():
                 tf.import_graph_def(model.graph_def, name="")
             if (saver := model.saver_def).restore_op_name:  # Release 0.1.1 kept the weights in a checkpoint.
                 with files.local(os.path.join(folder, "variables")) as local, _literal(local) as path:
-                    self._session.run(
-                        saver.restore_op_name, {saver.filename_tensor_name: f"{path}/variables"}
-                    )
-            self._session.run(self.signatures[INITIALISER].outputs[INITIALISER].name)
+                    self.session.run(saver.restore_op_name, {saver.filename_tensor_name: f"{path}/variables"})
+            self.session.run(self.signatures[INITIALISER].outputs[INITIALISER].name)
         except InputError:
             raise
         except (OSError, ValueError, KeyError, DecodeError, tf.errors.OpError) as error:
             raise InputError(f"The model in {folder} is damaged: {str(error).splitlines()[0]}") from error
-        self._tensors: dict[str, tuple[dict[str, tf.Tensor], ...]] = {}
+        self._calls: dict[str, Call] = {}
 
-    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Feeds and fetches the tensors that a signature names."""
-        if signature not in self._tensors:
-            definition, find = self.signatures[signature], self._session.graph.get_tensor_by_name
-            sides = definition.inputs, definition.outputs
-            self._tensors[signature] = tuple({key: find(t.name) for key, t in side.items()} for side in sides)
-        feeds, fetches = self._tensors[signature]
-        return self._session.run(fetches, {tensor: inputs[name] for name, tensor in feeds.items()})
+    def run(self, signature: str, inputs: Arrays) -> dict[str, np.ndarray]:
+        """Feeds and fetches the tensors that a signature names, through the call that the server makes."""
+        if signature not in self._calls:
+            self._calls[signature] = self._prepared(self.signatures[signature])
+        return self._calls[signature](inputs)
 
     def vocabularies(self) -> list[list[str]]:
         """The keys of each lookup table, in the order of their rows. Every table has "" for its first."""
-        with self._session.graph.as_default() as graph:
+        with self.session.graph.as_default() as graph:
             tables = [op.outputs[0] for op in graph.get_operations() if op.type == "HashTableV2"]
             exports = [
                 tf.raw_ops.LookupTableExportV2(table_handle=t, Tkeys=tf.string, Tvalues=tf.int32)
                 for t in tables
             ]
-        entries = sorted(self._session.run([tuple(both) for both in exports]), key=lambda both: both[1].min())
+        entries = sorted(self.session.run([tuple(both) for both in exports]), key=lambda both: both[1].min())
         return [[key.decode() for key in keys[np.argsort(rows)][1:]] for keys, rows in entries]
+
+    def _prepared(self, definition: Any) -> Call:
+        feeds, fetches = dict(definition.inputs), dict(definition.outputs)
+        types = {name: tf.as_dtype(tensor.dtype).as_numpy_dtype for name, tensor in feeds.items()}
+        names = ([tensor.name for tensor in side.values()] for side in (feeds, fetches))
+        call = internals.prepared_call(self.session, *names)
+        return lambda inputs: dict(
+            zip(fetches, call(*[np.asarray(inputs[name], t) for name, t in types.items()]), strict=True)
+        )
 
     def _refuse_foreign_ops(self, folder: str) -> None:
         for op in sorted({node.op for node in self.nodes}):
-            stateful = self._session.graph.op_def_for_type(op).is_stateful
+            stateful = self.session.graph.op_def_for_type(op).is_stateful
             if (stateful or re.search("File|Dataset|PyFunc|Debug", op)) and not _HARMLESS.fullmatch(op):
                 raise InputError(
                     f"The model in {folder} holds the op {op}, which can act outside the model. "

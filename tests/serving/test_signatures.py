@@ -15,7 +15,7 @@ from drem_tf.serving import graphs
 from drem_tf.serving.checks import agree, batch_like_server, graph_scores
 from drem_tf.serving.contract import MISSING, NO_SCORE
 from drem_tf.serving.samples import as_examples, hard_requests, sample_request, with_weights
-from tests.rankers import dense, scores_of
+from tests.rankers import dense, logs, noise_for, ranker_for, scores_of
 from tests.serving.models import NAMES
 
 MODELS = [(backbone, None) for backbone in BACKBONES] + [("heads", "feedback_free"), ("mlp", "rank_dist")]
@@ -193,6 +193,14 @@ def test_the_slots_after_a_requests_items_may_hold_anything(odd, junk):
     np.testing.assert_allclose(served.run("serving_default", batch)["scores"][0, :2], alone, atol=1e-4)
 
 
+def test_in_numpy_an_items_score_does_not_depend_on_its_place_in_the_table(exported):
+    heads, many = exported("heads")[1].heads, logs(6000)
+    together = heads(many)
+    for r in range(0, len(many), 150):
+        alone = heads(many.take(np.array([r])))
+        np.testing.assert_array_equal(alone, together[many.offsets[r] : many.offsets[r + 1]])
+
+
 def by_every_signature(served, request):
     calls = {"serving_default": request, "explain": request, "examples": as_examples(request)}
     if served.steerable:
@@ -210,6 +218,19 @@ def test_tiny_probabilities_keep_their_order_in_every_signature(exported, model)
     served = exported(*model)[1]
     for scores in by_every_signature(served, alike_but_for(served.config, "pctr", [1e-7, 1e-8, 1e-9, 0])):
         assert (np.diff(scores) < 0).all()
+
+
+@pytest.mark.parametrize("method", ["feedback", "feedback_request"])
+def test_rare_tasks_leave_a_score_the_precision_for_that(method, tmp_path):
+    requests = logs(300, rates=[0.3, 0.0005, 0.0002])
+    serving.export(ranker_for(requests, "heads", method), tmp_path, noise_for(requests))
+    served = serving.ServedModel(tmp_path)
+    for name in served.config.tasks:
+        request = alike_but_for(served.config, name, [1e-7, 1e-8, 1e-9, 0])
+        request |= {
+            n: np.full((1, 4), np.median(requests.numbers(n))) for n in served.config.tasks if n != name
+        }
+        assert (np.diff(by_every_signature(served, request)) < 0).all()
 
 
 @pytest.mark.parametrize("model", [("heads", None), ("mlp", None)])
