@@ -19,7 +19,7 @@ def describe(heads: "Heads") -> str:
     lines = ["score ="]
     for name, factor, floor in zip(names, factors, c.floor, strict=True):
         odds = f"exp(head[{name}])"
-        term = f"log(({floor:.3g} + {odds}) / (1 + {floor:.3g} * {odds}))"
+        term = f"log((1 + {1 / (floor or 1):.3g} * {odds}) / (1 + {floor:.3g} * {odds}))"
         if heads.mix == "request":
             term = f"sigmoid(head[{name}]) * (a factor for how likely that action is in the request)"
         lines += [f"    {factor:+.3g} * {term if floor else f'head[{name}]'}"] * bool(factor)

@@ -1,4 +1,4 @@
-"""The default: each pair's label is its probability, and the twin learns those same labels."""
+"""Our variant of DrEM: each pair's label is its probability, and the twin learns those same labels."""
 
 from dataclasses import dataclass
 from typing import ClassVar

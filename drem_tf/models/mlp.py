@@ -1,4 +1,4 @@
-"""The default backbone: each item is scored alone, and meets its request through ranks and means."""
+"""A small network: each item is scored alone, and meets its request through ranks and means."""
 
 from collections.abc import Sequence
 
