@@ -21,6 +21,12 @@ def export(model: files.Path, out: files.Path) -> None:
 
     Raises:
         InputError: The model is not of the default kind, or the export does not score as the model does.
+
+    >>> logs = drem_tf.simulate(requests=200, tasks=2, features=False)
+    >>> fitted = drem_tf.fit(logs.table, logs.config, "out", force=True)
+    >>> export("out", "ranker.json")
+    >>> [task["name"] for task in pd.read_json("ranker.json", typ="series")["tasks"]]
+    ['pctr', 'pvtr']
     """
     ending = os.path.splitext(out)[1].lower()
     if ending not in (".onnx", ".json"):
