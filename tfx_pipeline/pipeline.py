@@ -133,6 +133,7 @@ def build(
             "checkpoints": os.path.join(root, "checkpoints") if artifacts.tensorflow_reads(root) else "",
         },
     )
+    training.add_upstream_node(validator)
     model, noise_statistics = training.outputs["model"], noise_gen.outputs["statistics"]
     evaluator = Evaluator(
         examples=examples, model=model, statistics=noise_statistics, config=_json(config), incumbent=incumbent

@@ -53,7 +53,7 @@ def test_from_a_csv_file_through_init_and_fit_to_scores(tmp_path):
         "fit", "--data", data, "--config", tmp_path / "config.toml", "--out", tmp_path, "--method", "drem"
     )
     assert fitted.returncode == 0, fitted.stderr
-    assert all(text in fitted.stdout for text in ("pctr", "sum of logits", "serving/1", "report.html"))
+    assert all(text in fitted.stdout for text in ("pctr", "production", "serving/1", "report.html"))
     assert all(line.split()[1] == "s" for line in fitted.stderr.splitlines())  # Only our progress.
     assert json.loads((tmp_path / "metrics.json").read_text())["config"]["model"]["method"] == "drem"
     assert (tmp_path / "deploy" / "compose.yaml").exists()
