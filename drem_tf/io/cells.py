@@ -56,7 +56,12 @@ def refuse(bad: np.ndarray, problem: str) -> None:
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
     """A column as one array. Older Arrow releases would copy it even if it is one already."""
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    if isinstance(column.type, pa.BaseExtensionType):  # They cannot join these, such as pandas's periods.
+        stored = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
+        return pa.ExtensionArray.from_storage(column.type, whole(stored))
+    return column.combine_chunks()
 
 
 def to_text(values: pa.Array) -> pa.Array:

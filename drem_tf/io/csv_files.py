@@ -30,6 +30,8 @@ def read_csv(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table]
     """The schema as an empty table, and then the rows."""
     lines = Lines(file, piece.codec, wanted.encoding)
     head = lines.read(_HEAD)
+    if head[257:262] == b"ustar" and b"\0" in head[:257]:
+        raise Unreadable("is a tar archive. Unpack it first.")
     top = [line.decode() for line in head.splitlines(keepends=True)]
     if re.match(r"\S+ qid:\S+ +\d+:", top[0] if top else ""):
         raise Unreadable(

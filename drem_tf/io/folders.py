@@ -31,7 +31,8 @@ _NOT_DATA = re.compile(
 )
 _UNFINISHED = re.compile(r".*\.(tmp|temp|part|partial|inprogress|crdownload|_COPYING_)")
 _FORM = re.compile(
-    r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|orc|feather|arrow|xlsx|gz|zst|bz2|xz|bak|old))+~?$"
+    r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|orc|feather|arrow|xlsx|gz|zstd?|bz2|xz|snappy|bak|old))+$",
+    re.IGNORECASE,
 )
 
 _logger = logging.getLogger(__name__)

@@ -22,9 +22,10 @@ def find(rows: Sequence[Sequence[str]]) -> int:
     place = next(at for at, row in enumerate(filled) if 2 * len(row) > widest)
     if filled[place + 1 :] and len(filled[place + 1]) > len(filled[place]) and all_names(filled[place + 1]):
         place += 1
-    # Predictions or column names are no title, but the start of a narrower table, which must not be lost.
+    # Numbers or column names are no title, but the start of a narrower table, which must not be lost.
     for at, row in enumerate(filled[:place]):
-        if len(row) > 1 and (set(row) & set(filled[place]) or any(map(_FRACTION.fullmatch, row))):
+        has_values = any(map(_FRACTION.fullmatch, row)) or all(map(_NUMBER.fullmatch, row))
+        if len(row) > 1 and (has_values or set(row) & set(filled[place])):
             place = at
             break
     header = filled[place]

@@ -43,6 +43,8 @@ def read_json(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table
         schema = database.sql(f"SELECT {nulls}").to_arrow_table().schema
         yield schema.empty_table()
         types = {schema.names[at]: types[schema.names[at]] for at in wanted.places(schema)}
+        # DuckDB parses ahead until its buffer is full, which is wasted on a caller that stops early.
+        database.execute(f"SET streaming_buffer_size = '{4 * wanted.rows}B'")
         for batch in _rows(database, types).to_arrow_reader(wanted.rows):
             yield pa.Table.from_batches([batch])
 
@@ -79,6 +81,8 @@ def _connected(file: BinaryIO, piece: Piece, encoding: str | None) -> Iterator[A
         # What follows DuckDB's first sentence is advice on options that are not the user's to set.
         reason = " ".join(re.split(r"\n\n|Try ", str(error))[0].split())
         reason = re.sub(r'^\w[\w ]* Error: | in file "[^"]*"', "", reason)
+        # It numbers a line that it cannot parse one too high.
+        reason = re.sub(r"(at byte \d+ in \S+) (\d+)", lambda at: f"{at[1]} {int(at[2]) - 1:,}", reason)
         raise Unreadable(
             f"is cut short, or is not JSON with an object for each row. {reason[:300]}"
         ) from error

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drem_tf.io.cells import BadCell
+from drem_tf.io.cells import BadCell, whole
 from drem_tf.io.pieces import is_list, names_in, plain
 
 # A column, with the names that lead to it from the table's top.
@@ -67,7 +67,7 @@ def parallel_lists(table: pa.Table, tasks: Collection[str], needed: Collection[s
 def _open_structs(table: pa.Table, needed: Collection[str]) -> list[_Column]:
     columns: list[_Column] = []
     for name, chunks in zip(table.column_names, table.columns, strict=True):
-        values = chunks.combine_chunks()
+        values = whole(chunks)
         columns += _fields((name,), values) if _holds((name,), values, needed) else [((name,), values)]
     return columns
 

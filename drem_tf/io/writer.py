@@ -42,7 +42,7 @@ def write(tables: Iterable[pa.Table], file: BinaryIO, name: str) -> None:
     with contextlib.ExitStack() as stack:
         if not is_text(name):
             writer = None
-            for table in tables:
+            for table in tables if format == "parquet" else map(_without_dictionaries, tables):
                 start = _parquet_writer if format == "parquet" else _feather_writer
                 writer = writer or stack.enter_context(start(file, table.schema))
                 writer.write_table(table)
@@ -81,6 +81,14 @@ def _parquet_writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
 
 def _feather_writer(file: BinaryIO, schema: pa.Schema) -> pa.ipc.RecordBatchFileWriter:
     return pa.ipc.new_file(file, schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
+
+
+def _without_dictionaries(table: pa.Table) -> pa.Table:
+    """A Feather file has one dictionary for a column, and each batch may bring its own."""
+    for at, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            table = table.set_column(at, field.name, cells.whole(table.column(at)).dictionary_decode())
+    return table
 
 
 def _csv_lines(batch: pa.RecordBatch, separator: str) -> pa.Array:

@@ -219,6 +219,17 @@ def test_a_frame_is_scored_in_its_own_order_and_with_its_own_index(frame):
     assert repr(model) == "<drem_tf model of pctr, pltr at model>"
 
 
+@pytest.mark.parametrize("name", ["out.feather", "out.parquet"])
+def test_pandas_categories_and_periods_are_handed_back(tmp_path, frame, name):
+    frame = frame.assign(city=frame.index.astype(str), month=pd.Period("2024-01"), tags=[["a"]] * len(frame))
+    (tmp_path / "in").mkdir()
+    for at in 0, 150:
+        frame[at : at + 150].astype({"city": "category"}).to_parquet(tmp_path / f"in/{at}.pq", index=False)
+    score("model", tmp_path / "in", tmp_path / name)
+    found = (pd.read_feather if "feather" in name else pd.read_parquet)(tmp_path / name)
+    assert (list(found.city), list(found.month)) == (list(frame.city), list(frame.month))
+
+
 def test_requests_that_have_merged_are_not_scored(frame):
     with pytest.raises(InputError, match="several users"):
         load("model").score(frame.assign(user=frame.index))
