@@ -4,6 +4,7 @@ A DataFrame, its CSV file and its Parquet file spell one value in several ways: 
 midnight, a float32 and the float64 that it became. They must all get the same score.
 """
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -15,16 +16,15 @@ from drem_tf.data.requests import Requests, as_text
 from drem_tf.io import cells
 
 _FRACTION = r"^-?(\d+\.\d+([eE][+-]?\d\d?)?|\d[eE][+-]\d\d?)$"
+_ZONED = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$"
 _REWRITES = [
     (r"^(-?\d+),(\d+)$", r"\1.\2"),
     (r"^(-?\d+)\.0+$", r"\1"),
     (r"^(?i:true)$", "true"),
     (r"^(?i:false)$", "false"),
-    # A time loses its T, a fraction's last zeros, the colon of its zone, and a clock that shows midnight.
+    # A time loses its T, a fraction's last zeros, and a clock that shows midnight.
     (r"^(\d{4}-\d\d-\d\d)T", r"\1 "),
-    (r"(\d\d:\d\d:\d\d)(?:\.0+|(\.\d*[1-9])0*)(Z|[+-][\d:]+)?$", r"\1\2\3"),
-    (r"(:\d\d(?:\.\d+)?)(?:Z|\+00:?00|\+00)$", r"\1"),
-    (r"(:\d\d(?:\.\d+)?[+-]\d\d):(\d\d)$", r"\1\2"),
+    (r"(\d\d:\d\d:\d\d)(?:\.0+|(\.\d*[1-9])0*)$", r"\1\2"),
     (r" 00:00(:00)?$", ""),
 ]
 
@@ -86,6 +86,10 @@ def canonical(words: pa.Array) -> pa.Array:
     if not special.any():
         return words
     some = pc.filter(words, special)
+    zoned = cells.matches(some, _ZONED)
+    with contextlib.suppress(pa.ArrowInvalid):  # Text that only looks like a time stays as it is.
+        in_utc = pc.filter(some, zoned).cast(pa.timestamp("ns", "UTC")).view(pa.timestamp("ns"))
+        some = pc.replace_with_mask(some, pa.array(zoned), in_utc.cast(pa.string()))
     for pattern, replacement in _REWRITES:
         some = pc.replace_substring_regex(some, pattern, replacement)
     fractions = cells.matches(some, _FRACTION)

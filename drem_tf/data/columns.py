@@ -17,6 +17,8 @@ from drem_tf.io.pieces import Piece, is_list, names_in, plain
 
 _FIRST_ROWS = 2000
 _TEXT_ROLES = {"request", "id", "category", "split"}
+# What a missing id becomes when a program turns a column into strings, whatever the file's format.
+_NO_ID = pa.array(["", "nan", "NaN", "None", "null", "NULL", "<NA>", "\\N"])
 _RANGES = {
     "probability": (
         0,
@@ -233,7 +235,8 @@ def _text(values: pa.Array, uses: set[str], config: Config, respell: bool) -> pa
     if respell and not ("category" in uses and isinstance(config, AsWritten) and "request" not in uses):
         values = cells.respell(values, config.data.decimal, is_id="request" in uses or uses == {"id"})
     if "request" in uses:
-        cells.refuse(pc.binary_length(values).to_numpy() == 0, "no request id, and every row needs one.")
+        missing = pc.is_in(values, value_set=_NO_ID).to_numpy(zero_copy_only=False)
+        cells.refuse(missing, "no request id, and every row needs one.")
     if "split" in uses:
         splits.marks(values)
     return values

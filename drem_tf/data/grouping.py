@@ -15,6 +15,7 @@ from drem_tf.io import cells
 from drem_tf.io.pieces import Piece
 
 SHARD_ROWS = 450_000
+_FEW_REQUESTS = 5  # Fewer may well each last as long as the whole table.
 
 
 def shard_count(pieces: Iterable[Piece], config: Config) -> int:
@@ -68,9 +69,32 @@ def group(table: pa.Table, config: Config) -> Requests:
     keys = places[codes] << np.uint64(32) | mix(content, 0) >> np.uint64(32)
     order = _settle_ties(np.argsort(keys), keys, table)
     requests = Requests(table.take(order), np.concatenate([[0], np.cumsum(sizes[by_key])]), config)
-    if config.data.user and config.data.user not in config.data.request_columns:
-        _refuse_several_users(requests, config.data.user)
+    data = config.data
+    if data.time:
+        _refuse_mixed_units(requests.times(data.time), data.time)
+    if data.user and data.user not in data.request_columns:
+        _refuse_several_users(requests, data.user)
+    elif data.time and not data.user and not data.split:
+        _refuse_recurring_ids(requests, data.time)
     return requests
+
+
+def recurring(times: np.ndarray, offsets: np.ndarray) -> int | None:
+    """The longest-lasting request, if the rows' times show that the ids start again, and otherwise None.
+
+    The rows of a real request may have times of their own. But where ids start again, most requests last for
+    much of the table's whole period, and each of their times stamps a list of several rows.
+    """
+    if len(offsets) <= _FEW_REQUESTS:
+        return None
+    first, last = (extreme.reduceat(times, offsets[:-1]) for extreme in (np.fmin, np.fmax))
+    lasting = last - first > (np.fmax.reduce(last) - np.fmin.reduce(first)) / 4
+    if lasting.mean() <= 0.5:
+        return None
+    owners = np.repeat(np.arange(len(first)), np.diff(offsets))
+    ordered = times[np.lexsort((times, owners))]
+    stamps = 1 + np.count_nonzero((np.diff(ordered) != 0) | (np.diff(owners) != 0))
+    return int(np.nanargmax(last - first)) if 2 * stamps <= len(times) else None
 
 
 def evenly(chunks: Iterable[Requests]) -> Iterator[Requests]:
@@ -123,6 +147,32 @@ def _refuse_several_users(requests: Requests, column: str) -> None:
             f"Request {requests.text(data.request_id)[int(row)].as_py()!r} in column {data.request_id!r} has "
             f"several users in column {column!r}, so its id stands for more than one request. Set "
             f"data.request to the columns that identify one together, such as {example} or a day and the id."
+        )
+
+
+def _refuse_mixed_units(times: np.ndarray, column: str) -> None:
+    """Times since 1970 in a finer unit would all sort after those in a coarser one, such as seconds."""
+    if not np.fmax.reduce(times, initial=0) > 250 * np.fmin.reduce(times[times >= 1e9], initial=np.inf):
+        return
+    thousands, rest = np.divmod(np.log10(times[times >= 1e9]), 3)
+    if (rest < np.log10(4)).all():  # In its own unit, each lies between the years 2001 and 2096.
+        coarse, fine = (times[times >= 1e9][at] for at in (thousands.argmin(), thousands.argmax()))
+        raise InputError(
+            f"The times in column {column!r} are in several units, such as {coarse:.0f} and {fine:.0f} since "
+            "1970, so they cannot be put in order. Give them one unit. Dates and timestamps count as seconds."
+        )
+
+
+def _refuse_recurring_ids(requests: Requests, column: str) -> None:
+    """With no user to show it, merged requests would also lose the split by time."""
+    if (found := recurring(requests.times(column), requests.offsets)) is not None:
+        data = requests.config.data
+        example = json.dumps([column, *data.request_columns], ensure_ascii=False)
+        raise InputError(
+            f"Request {requests.first(data.request_id)[found].as_py()!r} in column {data.request_id!r}, like "
+            f"most others, has lists at distant times in column {column!r}, so its id stands for more than "
+            f"one request. Set data.request to the columns that identify one together, such as {example} or "
+            "a day and the id. If requests really last that long, remove data.time."
         )
 
 

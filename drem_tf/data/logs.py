@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -25,6 +26,7 @@ Source = Any
 Item = TypeVar("Item")
 
 _SHARDS_IN_MEMORY = 2
+_OPENING_ROWS = 8  # Two files that start with so many equal rows hold the same requests.
 
 _logger = logging.getLogger(__name__)
 
@@ -156,8 +158,11 @@ def checked_files(pieces: list[Piece], config: Config) -> Iterator[pa.Table]:
     """
     rows = waiting_rows = 0
     waiting = []
+    openings: dict[str, str] = {}
     for piece in pieces:
-        for table in columns.read_checked(piece, config):
+        for batch, table in enumerate(columns.read_checked(piece, config)):
+            if not batch and not piece.first_row and (digest := opening(table)):
+                refuse_copies([openings.setdefault(digest, piece.path), piece.path])
             waiting.append(table)
             rows, waiting_rows = rows + len(table), waiting_rows + len(table)
             if 2 * waiting_rows >= reader.BATCH_ROWS:
@@ -167,6 +172,25 @@ def checked_files(pieces: list[Piece], config: Config) -> Iterator[pa.Table]:
         raise InputError(f"{pieces[0].path} holds no rows.")
     if waiting_rows:
         yield pa.concat_tables(waiting).combine_chunks()
+
+
+def opening(table: pa.Table) -> str | None:
+    """A digest of a file's first checked rows, or None if they are too few or too alike to tell it by.
+
+    A copy, a backup or an earlier export may have any name and format, but it has the same first rows.
+    """
+    rows = list(map(repr, table.slice(0, _OPENING_ROWS).to_pylist()))
+    return hashlib.sha256("".join(rows).encode()).hexdigest() if len(set(rows)) > 1 else None
+
+
+def refuse_copies(paths: Iterable[str]) -> None:
+    """Refuses files that have one `opening`, if there are several."""
+    first, *others = sorted(set(paths))
+    if others:
+        raise InputError(
+            f"{first} and {others[0]} start with the same rows, which would count twice. Remove one, or give "
+            "a glob that names only one."
+        )
 
 
 def ahead(items: Iterable[Item]) -> Iterator[Item]:

@@ -8,6 +8,7 @@ import pytest
 
 from drem_tf.config import Config
 from drem_tf.data import columns
+from drem_tf.data.categories import Vocabulary
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
 
@@ -189,3 +190,10 @@ def test_a_missing_prediction_is_neither_zero_nor_a_dropped_row(tmp_path):
     requests = load(tmp_path / "a.csv", Config.parse({"data": {"request": "r"}, "tasks": {"p": {}}}))
     np.testing.assert_array_equal(np.sort(requests.numbers("p")), [0, 1, np.nan, np.nan])
     assert np.isfinite(requests.logits).sum() == 2
+
+
+def test_a_zoned_time_is_the_same_category_in_any_zone():
+    known = "2024-01-02 00:00:00.000000000+0900"
+    spellings = ["2024-01-02 00:00:00+09:00", "2024-01-01T15:00:00.000Z", "2024-01-01 15:00:00+00:00"]
+    values, _ = Vocabulary([known]).match(pa.array([*spellings, "2024-01-02T00:00:00Z"]))
+    assert values.to_pylist() == [known] * 3 + ["2024-01-02T00:00:00Z"]

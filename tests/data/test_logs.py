@@ -174,6 +174,31 @@ def test_ids_that_start_again_are_refused_until_the_request_names_the_day_too():
         assert {day for chunk in logs.split("test") for day in chunk.times("day")} == {9}
 
 
+@pytest.mark.parametrize("days", [2, 10])
+def test_times_show_ids_that_start_again_where_no_user_does(days):
+    frame = pd.concat([table(30).assign(t=lambda f, day=day: 86_400 * day + 60 * f.r) for day in range(days)])
+    with pytest.raises(InputError, match=r"Request '\d+' in column 'r'.* distant times.*data.request"):
+        load(frame, CONFIG.replace(data={"time": "t"}))
+    assert len(load(frame, CONFIG.replace(data={"time": "t", "request": ["t", "r"]}))) == 30 * days
+
+
+def test_a_request_whose_rows_have_times_of_their_own_is_one_request():
+    frame = table(30, 6)
+    row = frame.groupby("r").cumcount()
+    pages, week, missing = 3600 * frame.r + 60 * (row // 3), 86_400 * row + frame.r, np.nan
+    for times in pages, week, missing:
+        assert len(load(frame.assign(t=times), CONFIG.replace(data={"time": "t"}))) == 30
+
+
+def test_times_in_two_units_are_refused():
+    frame, config = table(30), CONFIG.replace(data={"time": "t"})
+    seconds = 1_700_000_000 + frame.r
+    with pytest.raises(InputError, match=r"several units, such as 17\d{8} and 17\d{11} "):
+        load(frame.assign(t=seconds.where(frame.r > 9, 1000 * seconds)), config)
+    for one_unit in (1000 * seconds).where(frame.r > 9, 0), 10**9 * frame.r**2:
+        assert len(load(frame.assign(t=one_unit), config)) == 30
+
+
 def test_the_parts_of_an_id_never_run_together():
     frame = pd.DataFrame({"a": ["1 + 2", "1", "1 +"], "b": ["3", "2 + 3", "2 + 3"], "p": 0.5})
     assert len(load(frame, {"data": {"request": ["a", "b"]}, "tasks": {"p": {}}})) == 3

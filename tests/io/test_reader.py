@@ -157,6 +157,10 @@ REFUSED = {
     ),
     "two exports.csv": ("request_id,pctr\n" + "a,0.5\n" * 1000 + CLEAN, "no column 'click'|line 1,002"),
     "two short exports.csv": ("request_id,pctr\n" + "a,1\n" * 3 + CLEAN, "line 5"),
+    "a table as a title.csv": ("a,b\n1,2\n3,4\n" + CLEAN, "has no header"),
+    "logs.tar": (b"a.csv".ljust(257, b"\0") + b"ustar".ljust(255, b"\0") + CLEAN.encode(), "tar archive"),
+    "third line.jsonl": ('{"pctr": 1}\n' * 2 + '{"pctr\n{"pctr": 1}\n', "in line 3:"),
+    "nan id.parquet": (frame().assign(request_id=["a", "nan", "a"]).to_parquet(), "row 2, .*no request id"),
     "wider later.csv": (HEADER + MANY + CLEAN.replace("\n", ",x\n"), "line 30,002"),
     "joined by quotes.tsv": (
         (HEADER + 'a,0.5,1,"Big,7\n' + ROWS + 'b,0.5,1,12",7\n').replace(",", "\t"),
@@ -223,6 +227,18 @@ def test_a_request_may_be_spread_over_files_of_any_format(tmp_path, caplog):
     assert rows(tmp_path) == rows(f"{tmp_path}/day */*") == EXPECTED
     assert sorted(load(tmp_path, CONFIG).sizes) == [1, 2]
     assert "README.txt" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a (1).csv", "backup/a.csv", "A.CSV.GZ", "scored.parquet", "longer.csv"])
+def test_a_copy_of_a_file_is_refused_whatever_its_name_and_format(tmp_path, name):
+    text = CLEAN + ROWS * 3
+    path = written(tmp_path / "a.csv", text)
+    typed = pd.read_csv(path, dtype={"request_id": str}, keep_default_na=False).assign(score=1.5).to_parquet()
+    forms = {"A.CSV.GZ": gzip.compress(text.encode()), "scored.parquet": typed, "longer.csv": text + ROWS}
+    written(tmp_path / name, forms.get(name, text))
+    with pytest.raises(InputError, match="start with the same rows") as refusal:
+        load(tmp_path, CONFIG)
+    assert name in str(refusal.value)
 
 
 def test_partition_folders_are_columns(tmp_path):
