@@ -184,6 +184,36 @@ def test_ids_that_start_again_are_drafted_with_the_day(tmp_path, frame):
     assert drafted(log, tmp_path).data.request == ("date", "QueryID")
 
 
+def test_ids_that_start_again_are_drafted_with_the_time_if_there_is_no_user(tmp_path, frame):
+    log = frame.assign(QueryID=frame.QueryID % 50, issued_at=1_700_000_000 + 1728 * frame.QueryID)
+    assert drafted(log, tmp_path).data.request == ("issued_at", "QueryID")
+
+
+@pytest.mark.parametrize("name", ["member_id", "seller_user_id", "did"])
+def test_an_id_that_changes_within_each_request_is_not_its_user(tmp_path, frame, name):
+    found = drafted(frame.assign(**{name: frame.index % 300}), tmp_path)
+    assert (found.data.request, found.data.user, found.features.categorical) == ("QueryID", None, ())
+
+
+def test_a_shops_propensities_and_risks_are_predictions(tmp_path, frame):
+    log = frame.rename(
+        columns={"a 1": "atb_propensity", "m": "bagged", 'b"é': "return_risk", "n": "sent_back"}
+    )
+    log = log.assign(shopper_ref=frame.QueryID % 90, style_code=frame.index % 70, tile_idx=frame.index % 8)
+    found = drafted(log, tmp_path)
+    assert settings(found) == {
+        "atb_propensity": ("probability", "bagged", 1),
+        "return_risk": ("probability", "sent_back", -1),
+    }
+    data = found.data
+    assert (data.propensity, data.user, data.item, data.position) == (None, *log.columns[-3:])
+
+
+def test_a_probability_and_its_label_need_no_known_name_beside_a_named_pair(tmp_path, frame):
+    found = drafted(frame.rename(columns={"a 1": "pctr", "m": "click"}), tmp_path)
+    assert settings(found) == {"pctr": ("probability", "click", 1), 'b"é': ("probability", "n", 1)}
+
+
 @pytest.mark.parametrize("layout", ["lists", "structs"])
 def test_a_row_per_request_is_drafted_like_a_row_per_candidate(tmp_path, frame, layout):
     frame = frame.rename(columns={"a 1": "pctr"}).assign(video_id=frame.index % 70)

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from scipy import stats
 
-from drem_tf.data import splits
+from drem_tf.data import grouping, splits
 from drem_tf.data.draft import names
 from drem_tf.data.draft.features import feature_kind, is_slice
 from drem_tf.data.draft.sample import Column, sample, together
 from drem_tf.data.draft.tasks import Task, find_tasks
 from drem_tf.errors import InputError
-from drem_tf.io import cells
+from drem_tf.io import cells, times
 
 __all__ = ["draft"]
 
@@ -35,6 +35,8 @@ def draft(path: str | os.PathLike[str], encoding: str | None = None) -> str:
     is_guess = "request" not in roles
     if is_guess and (guess := _guess_request(columns, roles)):
         roles["request"] = guess
+    if {"user", "request"} <= roles.keys() and _is_candidate(roles["user"], roles["request"]):
+        del roles["user"]
     rest = [column for column in columns if column not in roles.values()]
     shown = roles["shown"].numbers > 0 if "shown" in roles else np.ones(len(columns[0].values), bool)
     tasks = find_tasks(rest, shown, roles)
@@ -57,7 +59,7 @@ def draft(path: str | os.PathLike[str], encoding: str | None = None) -> str:
         + "  # A guess: rows that share it form one ranked list." * is_guess,
     ]
     if len(request) > 1:
-        lines[-1] = f"request = {_list(request)}  # {_quoted(request[-1].name)} alone has several users."
+        lines[-1] = f"request = {_list(request)}  # {_quoted(request[-1].name)} alone is used again."
         roles["request"] = together(request)
     lines += [f"{role} = {_quoted(column.name)}" for role, column in roles.items() if role != "request"]
     lines += [f"encoding = {_quoted(encoding)}"] * bool(encoding)
@@ -101,13 +103,30 @@ def _guess_request(columns: list[Column], roles: dict[str, Column]) -> Column | 
     return max(runs, key=lambda c: c.distinct, default=roles.get("user") or next(iter(repeating), None))
 
 
+def _is_candidate(user: Column, request: Column) -> bool:
+    """Whether a person's id changes from row to row of a request, as where people are what is ranked."""
+    return together([user, request]).distinct > max(request.distinct, 0.75 * len(user.codes))
+
+
 def _request_columns(roles: dict[str, Column], rest: list[Column]) -> list[Column]:
     """The request's id, after the day or the user if ids start again."""
     request, user = roles["request"], roles.get("user")
+    if user is None and "time" in roles and "split" not in roles and _recurs(request, roles["time"]):
+        return [roles["time"], request]
     if user is None or user.is_constant_in(request):
         return [request]
     days = [c for c in (*roles.values(), *rest) if names.has(c.name, "date|day|dt|ds")]
     return [next((day for day in days if user.is_constant_in(together([day, request]))), user), request]
+
+
+def _recurs(request: Column, time: Column) -> bool:
+    try:
+        time_format = times.settle([time.values], time.decimal, time.name)
+        numbers = times.to_times(time.values, time.decimal, time_format)
+    except InputError:  # Reading the table says what is wrong with the times.
+        return False
+    offsets = np.append(0, np.bincount(request.codes).cumsum())
+    return grouping.recurring(numbers[np.argsort(request.codes)], offsets) is not None
 
 
 def _is_fused(column: Column, tasks: list[Task]) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-_ID = r"(_?(ids?|key|uuid|uid|guid|no|hash))?"
+_ID = r"(_?(ids?|key|uuid|uid|guid|no|hash|ref))?"
 # Alternatives go from the likeliest down.
 ROLES = {
     "request": (rf"(request|req){_ID}",
@@ -10,24 +10,32 @@ ROLES = {
                 r"(rec|reco|recommendation)_?id",
                 rf"(session|group|visit|feed|ranking){_ID}|impression_?id",
                 rf".*(request|query|search|session){_ID}"),
-    "user": (rf"(user|usr|member|customer|cust|viewer|visitor|shopper|buyer|listener|account){_ID}|uid",),
+    "user": (rf"(user|usr|member|customer|cust|viewer|visitor|shopper|buyer|listener|account){_ID}|uid",
+             r"(.*_)?(user|member|customer|viewer|visitor|anon|anonymous|device|install|profile|subscriber|reader"
+             r"|player|guest|searcher|person|household)_(id|key|uuid|guid|hash|ref)|did"),
     "item": (rf"(item|video|product|doc|document|candidate|ad|post|photo|movie|track|article|content){_ID}",
-             rf"(listing|offer|hotel|prop|clip|song|episode|sku){_ID}|asin|vid|docno"),
+             rf"(listing|offer|hotel|prop|clip|song|episode|sku){_ID}|asin|vid|docno",
+             r"(item|product|style|article|result|doc|page|media|reel|story|title|job)_(id|code|url)"),
     "shown": (r"((is|was)_)?(shown|show|impressed|impression|exposed|exposure|displayed|served)",),
-    "position": (r"((display|shown|show|item)_)?(position|pos|slot)", r"((display|shown|show)_)rank"),
-    "propensity": (r".*propensity.*|pscore|(exposure|logging)_prob(ability)?",),
+    "position": (r"((display|shown|show|item)_)?(position|pos|slot)", r"((display|shown|show)_)rank",
+                 r"(display|shown|show|slot|tile|grid|feed|result|list|serp)_(position|pos|order|index|idx)"),
+    # Shops also call a predicted purchase a propensity.
+    "propensity": (r"((exposure|logging|logged|position|examination|display|show|action|item)_)?"
+                   r"propensity(_score)?|pscore|(exposure|logging)_prob(ability)?",),
     "baseline": (r"baseline(_score)?|(prod|production|final|fusion|fused|online|rank|ranking|current)_score",
                  "score"),
     "questionnaire": (r"(.*_)?(questionnaire|survey|answer|satisfaction)(_.*)?",),
     "split": (r"(data_?)?(split|set|subset|fold|partition)",),
     "time": (r"((event|request|log|server)_)?(time_?stamp|date_?time|time|ts)(_(ms|us|ns|s|utc))?",
-             r"(created|logged)_at", r"((event|request|log)_)?(date|day|dt)"),
+             r"(created|logged|issued|served|requested|searched|ranked|shown)_(at|on|time|ts)",
+             r"(event|request|log|server|query|search|impression|epoch|unix)_(time|ts|at|ms|us|ns|sec|seconds)",
+             r"((event|request|log)_)?(date|day|dt)"),
 }  # fmt: skip
 
 RATE = r"p?[a-z]{1,4}tr|p?(ctr|cvr|ctcvr)"
 PREDICTION = (
     rf"{RATE}|p|p\d+|pred|preds|predicted|predictions?|probs?|proba|probability|likelihood|logits?|expected|est"
-    r"|estimated?|hat|[ep]wt"
+    r"|estimated?|hat|[ep]wt|propensity|risk|chance"
 )
 SCORE = r"scores?|bm25\w*|tfidf|sim|similarity|cosine|dot|affinity|logits?"
 AMOUNT = (

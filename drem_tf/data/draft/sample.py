@@ -106,7 +106,7 @@ def sample(path: str | os.PathLike[str], encoding: str | None = None) -> list[Co
     decimal = cells.decimal_mark(table.columns)
     named = {}
     for name, chunks in zip(map(str.strip, table.column_names), table.columns, strict=True):
-        named[name] = chunks.combine_chunks()
+        named[name] = cells.whole(chunks)
         if pieces[0].untyped:
             with contextlib.suppress(cells.BadCell):
                 named[name] = cells.respell(cells.to_text(named[name]), decimal)

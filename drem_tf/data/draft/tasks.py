@@ -113,9 +113,12 @@ def _predictions(
 
     def ranks_feedback(column: Column) -> bool:
         areas = [auc(column.numbers[shown], label.numbers[shown]) for label in outcomes]
-        return (
-            varies(column) and any(errors > _CLEAR + 1 for _, errors in areas) and max(areas)[0] < _TOO_GOOD
-        )
+        if any(errors > _CLEAR + 1 for _, errors in areas):
+            return varies(column) and max(areas)[0] < _TOO_GOOD
+        # Feedback of an unknown name counts too, for a probability that also gets its rate right.
+        task = Task(column, "probability")
+        fitting = (label for label in labels if column.in_unit_range and _evidence(task, label, shown))
+        return varies(column) and any(auc(column.numbers, each.numbers)[0] < _TOO_GOOD for each in fitting)
 
     named = list(filter(is_named, candidates))
     others = [c for c in candidates if c not in named and is_unexplained(c)]
