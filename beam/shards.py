@@ -2,6 +2,7 @@
 
 import uuid
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 import apache_beam as beam
@@ -22,6 +23,8 @@ Reader = Callable[[Piece, Config], Iterable[pa.Table]]
 # Beam's in-process runner would keep several copies of the whole shuffle in memory. There the tables wait on
 # disk instead, for as long as their pipeline exists.
 _spills: dict[str, Spill] = {}
+# The key under which each file's `logs.opening` is shuffled. DaskRunner would get a second output wrong.
+_OPENINGS = -1
 
 
 def plan(data: files.Path, config: Config) -> tuple[list[Piece], Config]:
@@ -59,6 +62,7 @@ class ReadShards(beam.PTransform):
             | "Pieces" >> beam.Create(self._pieces)
             | "Read" >> beam.FlatMap(_parts, self._read, self._config, self.count, spill)
             | "Shuffle" >> beam.GroupByKey()
+            | "RefuseCopies" >> beam.Filter(_holds_rows)
         )
 
 
@@ -69,10 +73,27 @@ def grouped(shard: Shard, config: Config) -> tuple[int, Requests]:
     return number, grouping.group(table, config)
 
 
+def _holds_rows(shard: Shard) -> bool:
+    """True for a shard. Given the files' openings instead, it refuses files that are copies of each other."""
+    number, openings = shard
+    if number != _OPENINGS:
+        return True
+    paths = defaultdict(list)
+    for opening in openings:
+        digest, path = str(opening).split(" ", 1)
+        paths[digest].append(path)
+    for alike in paths.values():
+        logs.refuse_copies(alike)
+    return False
+
+
 def _parts(
     piece: Piece, read: Reader, config: Config, shards: int, spill: str | None
 ) -> Iterator[tuple[int, bytes | str]]:
-    for table in read(piece, config):
+    own = columns.schema(config).names  # Not the rows' numbers, which `read` may add.
+    for batch, table in enumerate(read(piece, config)):
+        if not (batch or piece.first_row) and (digest := logs.opening(table.select(own))):
+            yield _OPENINGS, f"{digest} {piece.path}"
         for shard, part in grouping.partition(table, config, shards):
             if spill:
                 _spills[spill].add(shard, part)

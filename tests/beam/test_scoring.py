@@ -71,6 +71,15 @@ def test_text_files_are_read_alike_by_every_worker(model, logs, tmp_path):
     assert ours.drop(["score"]).equals(theirs.drop(["score"]))
 
 
+def test_a_copy_of_a_file_is_refused(model, logs, tmp_path):
+    files.copy(logs[0], data := tmp_path / "logs")
+    files.copy(data / "part-1.parquet", data / "part-1 (1).parquet")
+    with pytest.raises(InputError, match="same rows"):
+        jobs.score(model, data, tmp_path / "scores.parquet")
+    with pytest.raises(InputError, match="same rows"):
+        jobs.noise(data, logs[2])
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
