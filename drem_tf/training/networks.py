@@ -29,6 +29,8 @@ History = list[dict[str, float]]
 # An epoch that betters the best so far by less than this share of it does not renew the patience.
 _LEAST_GAIN = 2e-4
 _LONGEST_AVERAGE = 500
+# A model whose validation loss ends this share above where it began is refused, however it happens to rank.
+_DIVERGED = 0.25
 
 
 class NetworkTrainer:
@@ -86,6 +88,7 @@ class NetworkTrainer:
             log.info("Starting from the last model" if taken else "The last model differs: starting afresh")
 
         self._stepper.restart(ranker.get_weights())
+        untrained = self._pass(self._validation, seed, 0)
         resumed = checkpoint.restore(checkpoints, self._stepper.variables) if checkpoints else None
         progress = resumed or Progress(ranker.get_weights())
         if resumed:
@@ -102,6 +105,12 @@ class NetworkTrainer:
             if checkpoints and workers.is_chief(self._strategy):
                 checkpoint.save(checkpoints, progress, self._stepper.variables)
         ranker.set_weights(progress.best)
+        kept = progress.history[int(np.argmax(_merits(progress.history)))]["validation_loss"]
+        if kept - untrained > _DIVERGED * abs(untrained):
+            ranker.record.tuning["faults"] = [
+                f"Training diverged: the validation loss rose from {untrained:.3g} to {kept:.3g}. "
+                "Lower training.learning_rate."
+            ]
         listeners.on_train_end()
         return ranker, progress.history
 

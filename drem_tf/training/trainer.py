@@ -66,7 +66,10 @@ class Trainer:
             self._network, self._heads = (trainer, held_out), heads
         trainer, held_out = self._network
         ranker, history = trainer.fit(seed, warm_start, checkpoints, callbacks)
-        ranker.heads, ranker.record = self._heads, Record(steering.tune(held_out, None))
+        ranker.heads, ranker.record = (
+            self._heads,
+            Record(steering.tune(held_out, None) | ranker.record.tuning),
+        )
         return ranker, history
 
     def _fit_heads(

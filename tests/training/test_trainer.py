@@ -76,6 +76,12 @@ def test_chunks_and_mixed_lengths_train_under_xla():
     assert history[-1]["validation_loss"] < history[0]["validation_loss"]
 
 
+def test_a_run_that_diverges_is_marked_for_refusal(trained):
+    assert trained[0].record.tuning["faults"] == []
+    [fault] = train(learning_rate=30)[0].record.tuning["faults"]
+    assert "diverged" in fault
+
+
 def test_a_formula_needs_no_training():
     assert train("borda")[1] == []
 
