@@ -195,6 +195,19 @@ def test_an_id_that_changes_within_each_request_is_not_its_user(tmp_path, frame,
     assert (found.data.request, found.data.user, found.features.categorical) == ("QueryID", None, ())
 
 
+def test_scores_are_told_from_outcomes_by_their_values(tmp_path, frame):
+    a, rng = frame["a 1"], np.random.default_rng(4)
+    log = frame[["QueryID"]].assign(pctr=a, click=frame.m, es_score=(1000 * a).astype(int))
+    log = log.assign(quality_score=frame.m * a, dwell_score=a.where(frame.m), nsfw_prob=rng.random(4000))
+    found = drafted(log.assign(session_duration=frame.QueryID % 50), tmp_path)
+    assert settings(found) == {
+        "pctr": ("probability", "click", 1),
+        "es_score": ("logit", "click", 1),
+        "nsfw_prob": ("probability", None, -1),
+    }
+    assert found.features.numeric == ()
+
+
 def test_a_shops_propensities_and_risks_are_predictions(tmp_path, frame):
     log = frame.rename(
         columns={"a 1": "atb_propensity", "m": "bagged", 'b"é': "return_risk", "n": "sent_back"}

@@ -47,7 +47,9 @@ AVOID = (
     r"p?(hated?|disliked?|skip|skipped|report|reported|block|blocked|hide|hid|hidden|muted?|unfollow|unfollowed"
     r"|unsubscribed?|unsub|refund|refunded|return|returned|cancel|cancell?ed|churn|churned|bounced?|complaint"
     r"|complain|complained|spam|abandon|abandoned|downvoted?|thumbs_down|dismiss|dismissed|not_interested"
-    r"|negative|neg_feedback|short_view|short_play|quick_exit|swipe_away|swiped_away|chargeback|fraud|htr)"
+    r"|negative|neg_feedback|short_view|short_play|quick_exit|swipe_away|swiped_away|chargeback|fraud|htr"
+    r"|toxic|toxicity|abuse|abusive|offensive|harm|harmful|unsafe|nsfw|clickbait|misinfo|scam|violation|flagged"
+    r"|uninstall|uninstalled|unliked?|opt_?out|opted_out|regret|see_less|show_less|irrelevant|low_quality|quit)s?"
 )
 OUTCOME = (
     r"play|played|watch|watched|dwell|stay|spent|spend|listen|read|view|viewed|finish|finished|complete|completed"
@@ -55,6 +57,7 @@ OUTCOME = (
     r"|purchase|purchased|order|ordered|paid|revenue|gmv|conversion|converted|rating|reward|label|labels|target"
     r"|feedback|outcome|action|reaction|event|engagement|progress|relevance|relevant|rel|grade|status|result"
     rf"|buy|bought|book|booked|booking|cart|checkout|payment|saved?|subscribed?|scroll|y|{AVOID}"
+    r"|exit|(session|visit)_(duration|length|len)"
 )
 CATEGORY = (
     r"tab|tag|tags|category|cat|genre|type|channel|source|scene|surface|author|creator|brand|seller|shop|device"

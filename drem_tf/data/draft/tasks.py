@@ -35,7 +35,8 @@ class Task:
 
 def find_tasks(columns: list[Column], shown: np.ndarray, roles: Mapping[str, Column]) -> list[Task]:
     """The predictions among `columns`, each with its label if one fits. `shown` marks rows with feedback."""
-    candidates = [c for c in columns if c.fractional or (c.numeric and names.has(c.name, "p[a-z]{1,4}tr"))]
+    scaled = f"p[a-z]{{1,4}}tr|{names.SCORE}"  # These may be logged as whole numbers.
+    candidates = [c for c in columns if c.fractional or (c.numeric and names.has(c.name, scaled))]
     predictions = _predictions(candidates, columns, shown, roles)
     predictions = predictions or [c for c in columns if c.numeric and names.has(c.name, names.SCORE)]
     tasks = {column.name: Task(column, _kind(column)) for column in predictions}
@@ -86,6 +87,8 @@ def _predictions(
     outcomes = [label for label in labels if names.has(label.name, names.OUTCOME)]
     feedback = {names.words(column.name) for column in columns if names.has(column.name, names.OUTCOME)}
     candidates = [c for c in candidates if not names.has(c.name, names.HISTORIC)]
+    # What is filled in only after some feedback is an outcome, whatever it is called.
+    candidates = [c for c in candidates if not any(follows_feedback(c, label, shown) for label in outcomes)]
 
     def is_named(column: Column) -> bool:
         # `pwatch_time` beside `watch_time`
@@ -108,8 +111,7 @@ def _predictions(
     def is_unexplained(column: Column) -> bool:
         if names.has(column.name, f"{names.OUTCOME}|{names.QUANTITY}|{names.PERSONAL}"):
             return False
-        only_if_shown = np.count_nonzero(~shown) > _FEW_GRADES and np.ptp(column.codes[~shown]) == 0
-        return not only_if_shown and not any(follows_feedback(column, label, shown) for label in outcomes)
+        return bool(np.count_nonzero(~shown) <= _FEW_GRADES or np.ptp(column.codes[~shown]))
 
     def ranks_feedback(column: Column) -> bool:
         areas = [auc(column.numbers[shown], label.numbers[shown]) for label in outcomes]
@@ -152,15 +154,19 @@ def _pair(tasks: list[Task], labels: list[Column], shown: np.ndarray) -> None:
         if evidence[row, place] > 0:
             tasks[row].label = labels[place]
     grades = [c for c in labels if 1 < len(np.unique(c.known)) <= _FEW_GRADES and not c.fractional]
-    outcomes = [c for c in grades if names.has(c.name, names.OUTCOME) and not names.is_avoided(c.name)]
+    feedback = [c for c in grades if names.has(c.name, names.OUTCOME)]
     for task in tasks:
         is_raw = task.kind == "logit" or (task.kind == "probability" and not _names_its_label(task.column))
         if task.label is None and is_raw:
-            fitting = outcomes or [c for c in grades if c.binary]
+            outcomes = [c for c in feedback if names.is_avoided(c.name) == task.avoided]
+            fitting = outcomes or [c for c in grades if c.binary and not (task.avoided and c in feedback)]
             fitting = [c for c in fitting if c.binary or task.kind == "logit"]
             areas = {c: auc(task.column.numbers[shown], c.numbers[shown]) for c in fitting}
             best = max(fitting, key=lambda c: areas[c][1], default=None)
-            if best and (areas[best][1] > _CLEAR or (outcomes == [best] and areas[best][1] > -_CLEAR)):
+            if best and (
+                areas[best][1] > _CLEAR
+                or (outcomes == [best] and not task.avoided and areas[best][1] > -_CLEAR)
+            ):
                 task.label = best
         if task.label and task.kind != "amount":
             task.auc = auc(task.column.numbers[shown], task.label.numbers[shown])[0]
