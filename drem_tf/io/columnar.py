@@ -13,6 +13,7 @@ from drem_tf.io.pieces import Piece, Wanted, is_list, plain
 PIECE_ROWS = 1_000_000
 _BATCH_BYTES = 64 << 20
 _TRIAL_ROWS = 32
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def cut_parquet(file: BinaryIO, whole: Piece) -> list[Piece]:
@@ -94,3 +95,7 @@ def read_feather(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Ta
     batches = open_batches(file, options=pa.ipc.IpcReadOptions(included_fields=wanted.places(schema)))
     for batch in batches if is_stream else map(batches.get_batch, range(batches.num_record_batches)):
         yield pa.Table.from_batches([batch])
+    if is_stream:  # Arrow stops without a word at the end of the file, or at the first end mark.
+        file.seek(file.tell() - len(_END_OF_STREAM))
+        if file.read(len(_END_OF_STREAM) + 1) != _END_OF_STREAM:
+            raise limits.Unreadable("is an Arrow stream that is cut short, or that has another joined to it.")

@@ -44,6 +44,9 @@ def table_files(pattern: str) -> list[files.File]:
 
     def keep(below: str) -> bool:
         hidden_logs.extend(_table_logs(below))
+        folder, name = os.path.split(below)
+        if name.startswith("_") and _is_hidden(name) and _FORM.search(name) and not _is_hidden(folder):
+            _logger.warning("Leaving out %s, whose name starts with _", below)
         return not _is_hidden(below)
 
     found = files.find(pattern, keep)

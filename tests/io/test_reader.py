@@ -56,6 +56,11 @@ def frame():
     return pd.read_csv(io.StringIO(CLEAN), dtype=text, keep_default_na=False, na_values=[""])
 
 
+def write_stream(table, file):
+    with pa.ipc.new_stream(file, table.schema) as writer:
+        writer.write_table(table)
+
+
 def stored(write):
     write(pa.Table.from_pandas(frame()), file := pa.BufferOutputStream())
     return file.getvalue().to_pybytes()
@@ -79,6 +84,7 @@ def structs():
 
 
 SAME = {
+    "stream.arrow": stored(write_stream),
     "clean.csv": CLEAN,
     "semicolons.csv": CLEAN.replace(",", ";"),
     "tabs.tsv": CLEAN.replace(",", "\t"),
@@ -184,6 +190,8 @@ REFUSED = {
     "cut.xlsx": (workbook(frame())[:-30], "cut short"),
     "cut.orc": (stored(orc.write_table)[:-20], "cut short"),
     "cut.feather": (stored(feather.write_feather)[:-20], "cut short"),
+    "cut.arrow": (stored(write_stream)[:-8], "cut short"),
+    "joined.arrow": (stored(write_stream) * 2, "another joined to it"),
     "cut.csv.xz": (lzma.compress(CLEAN.encode())[:-9], "cut short"),
     "cases.jsonl": (SAME["lines.jsonl"].replace("pctr", "PCTR", 1), "more than one letter case"),
     "deep.jsonl": ('{"pctr": ' + "[" * 200_000 + "]" * 200_000 + "}", "more than 32 levels"),
@@ -219,14 +227,22 @@ def test_a_json_key_may_first_appear_far_down(tmp_path):
 def test_a_request_may_be_spread_over_files_of_any_format(tmp_path, caplog):
     written(tmp_path / "day 1" / "a.csv", frame()[:2].to_csv(index=False))
     written(tmp_path / "day 2" / "part-0", frame()[2:].to_parquet())
-    for name in "_SUCCESS", ".hidden.csv", "_temporary/a.csv", "day 2/part-1.csv", "README.txt", "a.toml":
+    for name in (
+        "_SUCCESS",
+        "_b.csv",
+        ".hidden.csv",
+        "_temporary/a.csv",
+        "day 2/part-1.csv",
+        "README.txt",
+        "a.toml",
+    ):
         written(tmp_path / name, "")
     written(tmp_path / "about.txt", "Logs of week 2, from both regions.\nAsk the ranking team.\n")
     written(tmp_path / "day 2" / "part-2.json.gz", gzip.compress(b""))
     (tmp_path / "latest").symlink_to("day 1")
     assert rows(tmp_path) == rows(f"{tmp_path}/day */*") == EXPECTED
     assert sorted(load(tmp_path, CONFIG).sizes) == [1, 2]
-    assert "README.txt" in caplog.text
+    assert [name in caplog.text for name in ("README.txt", "_b.csv", "_temporary")] == [True, True, False]
 
 
 @pytest.mark.parametrize("name", ["a (1).csv", "backup/a.csv", "A.CSV.GZ", "scored.parquet", "longer.csv"])
