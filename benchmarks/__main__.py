@@ -16,6 +16,7 @@ for part, *options in (
     ["loss"],
     ["training", *real],
     ["beam_jobs"],
+    ["noise_tasks"],
     ["metrics"],
     ["score"],
     ["latency"],

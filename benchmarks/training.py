@@ -15,15 +15,15 @@ import tensorflow as tf
 from benchmarks.timing import print_table, quickest, race, speed_up
 from drem_tf import ops
 from drem_tf.config import Config
+from drem_tf.data.batching import raw_columns
 from drem_tf.data.logs import load
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import from_logits, to_logits
 from drem_tf.data.simulator import simulate
 from drem_tf.models import FeatureStatistics, Ranker
-from drem_tf.models.encoder import Items, raw_columns
+from drem_tf.models.encoder import Items
 from drem_tf.noise import NoiseModel
-from drem_tf.training import Trainer
-from drem_tf.training.checkpoint import Progress
+from drem_tf.training import NetworkTrainer
 
 VARIANCE = 0.1
 
@@ -53,13 +53,13 @@ class Literal(keras.Model):
 
 def ours(requests: Requests) -> Callable[[], object]:
     @functools.cache
-    def trainer() -> Trainer:
+    def trainer() -> NetworkTrainer:
         config = requests.config
         noise = NoiseModel.given(dict.fromkeys(config.tasks, VARIANCE))
         statistics = FeatureStatistics.of([requests], config)
-        return Trainer(config, statistics, noise, [requests], [requests.take(np.arange(1))])
+        return NetworkTrainer(config, statistics, noise, [requests], [requests.take(np.arange(1))])
 
-    return lambda: trainer()._epoch(0, Progress([]))
+    return lambda: trainer().train_for_an_epoch(0, 1)
 
 
 def literal(requests: Requests, jit_compile: bool) -> Callable[[], object]:

@@ -114,10 +114,14 @@ class NetworkTrainer:
         listeners.on_train_end()
         return ranker, progress.history
 
+    def train_for_an_epoch(self, seed: int, epoch: int) -> float:
+        """The mean loss of one pass over the training requests. Epochs count from 1."""
+        return self._pass(self._train, seed, epoch)
+
     def _epoch(self, seed: int, progress: Progress, ranker: Ranker) -> None:
         """Trains for an epoch, and leaves its averaged weights in `ranker`."""
         start, epoch = time.perf_counter(), len(progress.history) + 1
-        training_loss = self._pass(self._train, seed, epoch)
+        training_loss = self.train_for_an_epoch(seed, epoch)
         with self._stepper.averaged():
             validation_loss = self._pass(self._validation, seed, 0)
             ranker.set_weights(self._ranker.get_weights())
