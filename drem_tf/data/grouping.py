@@ -141,13 +141,7 @@ def _refuse_several_users(requests: Requests, column: str) -> None:
     owners = np.searchsorted(requests.offsets, changes, "right") - 1
     earlier = rows[np.searchsorted(rows, changes) - 1]
     for row in changes[earlier >= requests.offsets[owners]][:1]:
-        data = requests.config.data
-        example = json.dumps([column, *data.request_columns], ensure_ascii=False)
-        raise InputError(
-            f"Request {requests.text(data.request_id)[int(row)].as_py()!r} in column {data.request_id!r} has "
-            f"several users in column {column!r}, so its id stands for more than one request. Set "
-            f"data.request to the columns that identify one together, such as {example} or a day and the id."
-        )
+        raise _merged(requests, int(row), "has several users", column)
 
 
 def _refuse_mixed_units(times: np.ndarray, column: str) -> None:
@@ -166,14 +160,18 @@ def _refuse_mixed_units(times: np.ndarray, column: str) -> None:
 def _refuse_recurring_ids(requests: Requests, column: str) -> None:
     """With no user to show it, merged requests would also lose the split by time."""
     if (found := recurring(requests.times(column), requests.offsets)) is not None:
-        data = requests.config.data
-        example = json.dumps([column, *data.request_columns], ensure_ascii=False)
-        raise InputError(
-            f"Request {requests.first(data.request_id)[found].as_py()!r} in column {data.request_id!r}, like "
-            f"most others, has lists at distant times in column {column!r}, so its id stands for more than "
-            f"one request. Set data.request to the columns that identify one together, such as {example} or "
-            "a day and the id. If requests really last that long, remove data.time."
-        )
+        error = _merged(requests, int(requests.offsets[found]), "has lists at distant times", column)
+        raise InputError(f"{error} If most requests really last that long, remove data.time.")
+
+
+def _merged(requests: Requests, row: int, sign: str, column: str) -> InputError:
+    data = requests.config.data
+    example = json.dumps([column, *data.request_columns], ensure_ascii=False)
+    return InputError(
+        f"Request {requests.text(data.request_id)[row].as_py()!r} in column {data.request_id!r} {sign} in "
+        f"column {column!r}, so its id stands for more than one request. Set data.request to the columns "
+        f"that identify one together, such as {example} or a day and the id."
+    )
 
 
 def _refuse_runs(keys: np.ndarray, table: pa.Table, config: Config) -> None:
