@@ -4,6 +4,7 @@ Each name is imported when first used, so that the command line and the noise jo
 """
 
 import pkgutil
+import random
 from typing import TYPE_CHECKING, Any
 
 from drem_tf import registry
@@ -72,7 +73,11 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return pkgutil.resolve_name(_LAZY.get(name, f"drem_tf.{name}:"))
+        state = random.getstate()  # Some libraries draw a number when they are imported.
+        try:
+            return pkgutil.resolve_name(_LAZY.get(name, f"drem_tf.{name}:"))
+        finally:
+            random.setstate(state)
 
 
 def __dir__() -> list[str]:

@@ -29,12 +29,12 @@ from drem_tf.evaluation.measurements import Measurements
 
 # Users are hashed into this many groups, and the interval is a jackknife that leaves out one at a time.
 _GROUPS = 100
-_TRAITS = 7
+_TRAITS = 8
 # The standard deviation of each coefficient in b before any feedback is seen, in logits.
 _PRIOR_SD = 0.3
 # How far the heads may be off, as a share, on what no feedback checks: items that were never shown, and the
 # gain from showing items at other positions. Heads of the wrong form need this much in the benchmark.
-_HEADS_ERROR = 0.1
+_HEADS_ERROR = 0.15
 # Smaller propensities count as this, and what they then leave uncovered counts as never shown.
 _MIN_PROPENSITY = 0.01
 
@@ -79,11 +79,21 @@ def measure(
         labels = np.clip(labels, 0, None if is_amount else 1)
         level = _link(expected[:, k], is_amount)
         request_level = requests.means(level[:, None])[requests.owners, 0]
-        # A constant, the logit within its request, the request's mean, and both scores. Then the position's
-        # effect, alone and times the logit, as a low position may cost a likely item more than others.
+        # A constant, the logit within its request and its capped square, the request's mean, and both scores.
+        # Then the position's effect, alone and times the logit, as a low place may cost a likely item more.
+        curve = np.minimum(np.square(level - request_level), 4)
         effect = _link(logged[:, k], is_amount) - level
         x = np.stack(
-            [np.ones_like(level), level - request_level, request_level, *scores, effect, effect * level], 1
+            [
+                np.ones_like(level),
+                level - request_level,
+                request_level,
+                curve,
+                *scores,
+                effect,
+                effect * level,
+            ],
+            1,
         )
         observed = ~np.isnan(labels)
         errors, slopes = np.nan_to_num(labels - logged[:, k]), _slope(logged[:, k], is_amount)

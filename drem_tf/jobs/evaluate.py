@@ -47,8 +47,10 @@ def evaluate(
         The verdict, the measurements, and what has drifted since the model was trained.
 
     Example:
-        >>> judged = drem_tf.evaluate("out", "next_week.parquet")  # doctest: +SKIP
-        >>> judged.table()  # doctest: +SKIP
+        >>> logs, later = (drem_tf.simulate(300, tasks=2, first_request=first) for first in (0, 300))
+        >>> fitted = drem_tf.fit(logs.table, logs.config, "model")
+        >>> drem_tf.evaluate(fitted.model, later.table).table().index[:2].tolist()
+        ['pctr', 'pvtr']
     """
     served = serving.ServedModel(model, weights)
     config = _config(served.config, config, weights or {})

@@ -143,8 +143,10 @@ def load(path: files.Path) -> Model:
         A model whose `score(frame)` gives `score` and `rank` in the frame's row order.
 
     Example:
-        >>> model = drem_tf.load("model")  # doctest: +SKIP
-        >>> frame.join(model.score(frame, weights={"pltr": 3}))  # doctest: +SKIP
+        >>> logs = drem_tf.simulate(300, tasks=2)
+        >>> model = drem_tf.load(drem_tf.fit(logs.table, logs.config, "model").model)
+        >>> model.score(logs.table.to_pandas(), weights={"pvtr": 3}).columns.tolist()
+        ['score', 'rank']
     """
     return Model(path)
 

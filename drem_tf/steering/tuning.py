@@ -11,6 +11,8 @@ from drem_tf.steering.validation import LinearGauc, Validation
 
 FORMAT_VERSION = 1
 _MOST_CURVES = 6
+# With fewer requests whose feedback differs, a task's curve would show little but chance.
+_LEAST_REQUESTS = 100
 # The second task's share of the weight, along a curve.
 _SHARES = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 
@@ -67,8 +69,12 @@ def trade_offs(validation: Validation, terms: np.ndarray, chosen: dict[str, floa
 
 def _pairs(validation: Validation) -> list[np.ndarray]:
     """Tasks with a limit come first, then the heaviest. The very first is set against each other one."""
-    tasks = list(validation.config.tasks.values())
+    tasks, gauc = list(validation.config.tasks.values()), validation.gauc
+    owners = validation.requests.owners[gauc.first]
+    requests = np.array([len(np.unique(owners[gains != 0])) for gains in gauc.gains.T])
+    # The two best measured tasks always get a curve, if they have any feedback.
+    least = np.clip(np.sort(requests)[-2:][0], 1, _LEAST_REQUESTS)
     order = sorted(
-        np.flatnonzero(validation.measured), key=lambda k: (tasks[k].max_loss is None, -abs(tasks[k].weight))
+        np.flatnonzero(requests >= least), key=lambda k: (tasks[k].max_loss is None, -abs(tasks[k].weight))
     )
     return [np.array(pair) for pair in itertools.islice(itertools.combinations(order, 2), _MOST_CURVES)]

@@ -37,7 +37,7 @@ def test_held_out_feedback_corrects_heads_that_flatter_the_model(exposure):
     logs = simulate(8000, 12, tasks=2, variances=[0.1, 1.0], exposure=exposure)
     found, truth = forecasts(logs.requests), change(logs, logs.true_logits)
     for task, true in zip(found.values(), truth, strict=True):
-        assert task["low"] < true < task["high"] < task["low"] + 0.09
+        assert task["low"] < true < task["high"] < task["low"] + 0.12
     assert change(logs, 1.5 * logs.requests.logits - 0.5)[1] > found["pvtr"]["high"]
     assert (found["pvtr"]["unshown_share"] < 0.03) == (exposure == "sampled")
 
