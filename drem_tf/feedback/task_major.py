@@ -63,9 +63,11 @@ class TaskMajor:
         """
         c, kinds, missing = self._columns, np.array(self.kinds)[:, None], xp.isnan(values)
         first, *others = dict.fromkeys(self.kinds)
-        logits = known_logits(values, first, xp)
-        for kind in others:
-            logits = xp.where(kinds == kind, known_logits(values, kind, xp), logits)
+        # Each conversion also meets the values of the other kinds, where its result is dropped.
+        with np.errstate(all="ignore"):
+            logits = known_logits(values, first, xp)
+            for kind in others:
+                logits = xp.where(kinds == kind, known_logits(values, kind, xp), logits)
         x = arithmetic.masked_standardised(xp, c, logits, missing)
         heads = arithmetic.prediction_effects(xp, c, x, xp.floats(missing))
         return heads + (c.intercept if effects is None else effects), x

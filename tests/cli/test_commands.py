@@ -73,7 +73,7 @@ def test_from_a_csv_file_through_init_and_fit_to_scores(tmp_path):
         (TABLE, CONFIG.replace("epochs", "epoch"), "Did you mean 'epochs'"),
         (TABLE, CONFIG + '[features]\nnumeric = ["click"]', "'click' is an outcome"),
         (TABLE, CONFIG + '[model]\nmethod = "dream"', "Did you mean 'drem'"),
-        (TABLE, CONFIG + "[model]\nmethod_options = { twin_wait = 1 }", "Did you mean 'twin_weight'"),
+        (TABLE, CONFIG + "[model]\nmethod_options = { twin_shar = 1 }", "Did you mean 'twin_share'"),
         (TABLE, CONFIG + "[model]\nbackbone_options = { units = 64 }", "`units` must be a list"),
         (TABLE, CONFIG + '[model]\nbackbone = "easq"\nbackbone_options = { heads = 0 }', "`heads` must be"),
         (TABLE, CONFIG + '[model]\nmethod = "gauss_aug"\nmethod_options = { weight = "1" }', "`weight` must"),
@@ -139,7 +139,8 @@ def interrupted_in_a_query():
 @pytest.mark.parametrize(
     ("failure", "status", "message"),
     [
-        (lambda: signal.raise_signal(signal.SIGINT), 130, "drem: Interrupted"),
+        # Not a real signal, which a process in the background would ignore.
+        (lambda: signal.default_int_handler(signal.SIGINT, None), 130, "drem: Interrupted"),
         (interrupted_in_a_query, 130, "drem: Interrupted"),
         (lambda: Path("/dev/full").write_text("scores"), 2, "there is no space left"),
     ],
