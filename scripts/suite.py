@@ -19,7 +19,7 @@ import pytest
 # Past the first size a process stops after the current file, to spare its fixtures; past the other, at once.
 FILE_LIMIT_GB, TEST_LIMIT_GB = 1.6, 2.3
 # These take longest, so they start first.
-LONGEST = ("tfx_pipeline", "library", "jobs", "beam")
+LONGEST = ("library", "tfx_pipeline", "cluster", "training", "jobs", "noise", "serving")
 MORE_TO_RUN = 75
 
 
