@@ -10,7 +10,15 @@ import pytest
 
 HERE = Path(__file__).parent
 # The process namespace ends every server and worker when the tests end.
-APART = ["unshare", "--net", "--pid", "--fork", "--kill-child", *(["--map-root-user"] if os.getuid() else [])]
+APART = [
+    "unshare",
+    "--net",
+    "--uts",
+    "--pid",
+    "--fork",
+    "--kill-child",
+    *(["--map-root-user"] if os.getuid() else []),
+]
 
 
 @pytest.mark.slow
@@ -20,6 +28,8 @@ def test_in_a_network_of_its_own(name, tmp_path):
         pytest.skip("no network namespace can be made here")
     command = [
         *APART,
+        # Beam's workers call back by the host's name, which must so lead to loopback.
+        *["sh", "-c", 'hostname localhost && exec "$@"', "-"],
         sys.executable,
         "-m",
         "pytest",
