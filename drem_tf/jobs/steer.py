@@ -1,7 +1,6 @@
 """`drem_tf.steer`: weights for other goals and limits, from a model that is already trained."""
 
 from drem_tf.config import Config, ConfigLike
-from drem_tf.data import categories
 from drem_tf.data.logs import Logs, Source
 from drem_tf.errors import InputError
 from drem_tf.evaluation import formulas
@@ -40,11 +39,8 @@ def steer(
             f"The config must have the model's inputs, in its order: {', '.join(served.config.inputs)}."
         )
     noise = NoiseModel.from_dict(read_extra(served.folder, "noise.json"))
-    vocabularies = {
-        name: categories.Vocabulary(values) for name, values in served.heads.features.vocabularies.items()
-    }
     with Logs(data, config) as logs:
         chunks = logs.split(split) if split else logs.all()
         formulas.check_production(config, chunks)
-        respelled = (categories.matched(requests, vocabularies)[0] for requests in chunks)
+        respelled = (served.respelled(requests)[0] for requests in chunks)
         return Steering(Validation(respelled, config, noise, served.heads), served.heads)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from drem_tf import catalog, steering
 from drem_tf.config import Config
 from drem_tf.data.requests import Requests
-from drem_tf.feedback import fitting
+from drem_tf.feedback import Heads, fitting
 from drem_tf.feedback.evidence import Evidence
 from drem_tf.models import FeatureStatistics, Ranker
 from drem_tf.models.ranker import Record
@@ -38,7 +38,7 @@ class Trainer:
         self._config, self._statistics, self._strategy = config, statistics, strategy
         self._noise = noise.select(config.tasks)
         self._train, self._validation = train, validation
-        self._network: tuple[NetworkTrainer, steering.Validation] | None = None
+        self._network: tuple[NetworkTrainer, steering.Validation, Heads] | None = None
 
     def fit(
         self,
@@ -63,13 +63,10 @@ class Trainer:
             held_out = steering.Validation(self._validation, config, self._noise, heads)
             splits = self._train, self._validation
             trainer = NetworkTrainer(config, self._statistics, self._noise, *splits, self._strategy, held_out)
-            self._network, self._heads = (trainer, held_out), heads
-        trainer, held_out = self._network
+            self._network = trainer, held_out, heads
+        trainer, held_out, heads = self._network
         ranker, history = trainer.fit(seed, warm_start, checkpoints, callbacks)
-        ranker.heads, ranker.record = (
-            self._heads,
-            Record(steering.tune(held_out, None) | ranker.record.tuning),
-        )
+        ranker.heads, ranker.record = heads, Record(steering.tune(held_out, None) | ranker.record.tuning)
         return ranker, history
 
     def _fit_heads(
