@@ -4,8 +4,8 @@ import apache_beam as beam
 
 from beam.merging import Merge
 from drem_tf.config import Config, Features
-from drem_tf.data.census import Census
 from drem_tf.data.requests import Requests
+from drem_tf.data.table_counts import TableCounts
 from drem_tf.io import files
 from drem_tf.noise import NoiseStatistics
 
@@ -38,10 +38,10 @@ def read_statistics(path: str) -> NoiseStatistics:
 
 
 def _gather(number: int, requests: Requests) -> tuple[int, tuple]:
-    return number, (Census.of(requests), NoiseStatistics.of(requests))
+    return number, (TableCounts.of(requests), NoiseStatistics.of(requests))
 
 
 def _write(totals: tuple, path: str, config: Config) -> None:
-    census, statistics = totals
-    census.require_pairs(config)
+    table_counts, statistics = totals
+    table_counts.require_pairs(config)
     files.write(path, statistics.to_bytes())

@@ -106,7 +106,10 @@ def _paradance(
         name: np.stack([part.numbers(task) for task in test.config.tasks], 1) for name, part in splits.items()
     }
     arrays |= {"first": train.gauc.first, "second": train.gauc.second, "gains": train.gauc.gains.mean(axis=1)}
-    arrays |= {"labels": train.requests.labels, "users": user_keys(train.requests)[train.requests.owners]}
+    arrays |= {
+        "labels": train.requests.labels,
+        "users": user_keys(train.requests)[train.requests.segment_ids],
+    }
     with tempfile.TemporaryDirectory() as scratch:
         np.savez(given := f"{scratch}/in.npz", **arrays)
         script = Path(__file__).with_name("paradance_search.py")

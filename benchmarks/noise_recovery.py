@@ -124,7 +124,7 @@ def flips(seed: int) -> None:
     run = trial(seed, **EXPOSURES["top 6 of 60"])
     requests, truth = run.truth.requests, run.truth.true_logits
     # Each row against the next but one of its request, which is a random pair as far as logits go.
-    first = np.flatnonzero(requests.owners[:-2] == requests.owners[2:])
+    first = np.flatnonzero(requests.segment_ids[:-2] == requests.segment_ids[2:])
     margins, noise = requests.logits[first] - requests.logits[first + 2], run.model.item_variances(requests)
     flipped = margins * (truth[first] - truth[first + 2]) < 0
     scaled = np.abs(margins) / np.sqrt(noise[first] + noise[first + 2])

@@ -29,7 +29,7 @@ start = time.perf_counter(), time.process_time()
 with Logs(sys.argv[1], config) as logs:
     seconds = time.perf_counter() - start[0], time.process_time() - start[1]
 peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e6
-print(json.dumps([*seconds, peak, logs.census.rows]))
+print(json.dumps([*seconds, peak, logs.table_counts.rows]))
 """
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow_data_validation as tfdv
 
-from drem_tf.data.census import Census
 from drem_tf.data.hashing import hash_text, mix, uniform
 from drem_tf.data.requests import Requests
+from drem_tf.data.table_counts import TableCounts
 
 SPLIT = "sample"
 OPTIONS = tfdv.StatsOptions(num_histogram_buckets=30)
@@ -22,9 +22,9 @@ _STEP = 0.02
 _SALT = 0x5A3B1E
 
 
-def share(census: Census) -> float:
+def share(table_counts: TableCounts) -> float:
     """The share of a table's requests that are sampled."""
-    return max(_ROWS / census.rows, _REQUESTS / census.requests)
+    return max(_ROWS / table_counts.rows, _REQUESTS / table_counts.requests)
 
 
 def of(requests: Requests, share: float) -> Requests:

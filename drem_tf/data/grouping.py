@@ -37,9 +37,11 @@ def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[in
         yield 0, table
         return
     keys = hash_text(cells.whole(table[config.data.request_id]))
-    owners = ((keys >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)).astype(np.min_scalar_type(shards))
-    order = np.argsort(owners, kind="stable")
-    counts = np.bincount(owners, minlength=shards)
+    shard_of = ((keys >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)).astype(
+        np.min_scalar_type(shards)
+    )
+    order = np.argsort(shard_of, kind="stable")
+    counts = np.bincount(shard_of, minlength=shards)
     for shard, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])):
         # A slice of one sorted table would be pickled with the whole table's buffers.
         if len(rows):
@@ -91,9 +93,9 @@ def recurring(times: np.ndarray, offsets: np.ndarray) -> int | None:
     lasting = last - first > (np.fmax.reduce(last) - np.fmin.reduce(first)) / 4
     if lasting.mean() <= 0.5:
         return None
-    owners = np.repeat(np.arange(len(first)), np.diff(offsets))
-    ordered = times[np.lexsort((times, owners))]
-    stamps = 1 + np.count_nonzero((np.diff(ordered) != 0) | (np.diff(owners) != 0))
+    segment_ids = np.repeat(np.arange(len(first)), np.diff(offsets))
+    ordered = times[np.lexsort((times, segment_ids))]
+    stamps = 1 + np.count_nonzero((np.diff(ordered) != 0) | (np.diff(segment_ids) != 0))
     return int(np.nanargmax(last - first)) if 2 * stamps <= len(times) else None
 
 
@@ -138,9 +140,9 @@ def _refuse_several_users(requests: Requests, column: str) -> None:
     rows = np.flatnonzero(given)
     users = users if given.all() else users.take(rows)
     changes = rows[1 + np.flatnonzero(pc.not_equal(users[1:], users[:-1]).to_numpy(zero_copy_only=False))]
-    owners = np.searchsorted(requests.offsets, changes, "right") - 1
+    segment_ids = np.searchsorted(requests.offsets, changes, "right") - 1
     earlier = rows[np.searchsorted(rows, changes) - 1]
-    for row in changes[earlier >= requests.offsets[owners]][:1]:
+    for row in changes[earlier >= requests.offsets[segment_ids]][:1]:
         raise _merged(requests, int(row), "has several users", column)
 
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from drem_tf.config import Config, ConfigLike
 from drem_tf.data import columns, grouping, splits
-from drem_tf.data.census import Census
 from drem_tf.data.requests import Requests
+from drem_tf.data.table_counts import TableCounts
 from drem_tf.errors import InputError, suggest
 from drem_tf.io import frames, reader
 from drem_tf.io.pieces import Piece
@@ -66,15 +66,15 @@ class Logs:
         self._on_disk = shards > _SHARDS_IN_MEMORY
         self._stack = contextlib.ExitStack()
         self._all = self._chunks()
-        self.census = Census()
+        self.table_counts = TableCounts()
         try:
             for requests in grouped(tables, config, shards):
                 self._all.append(requests)
-                self.census = self.census.merge(Census.of(requests))
+                self.table_counts = self.table_counts.merge(TableCounts.of(requests))
         except BaseException:
             self._stack.close()
             raise
-        _logger.info(f"Read {self.census.rows:,} rows in {self.census.requests:,} requests")
+        _logger.info(f"Read {self.table_counts.rows:,} rows in {self.table_counts.requests:,} requests")
 
     def __enter__(self) -> "Logs":
         return self
@@ -93,7 +93,7 @@ class Logs:
 
     @functools.cached_property
     def _splits(self) -> dict[str, Chunks]:
-        self.census.require_pairs(self.config)
+        self.table_counts.require_pairs(self.config)
         summary = functools.reduce(splits.SplitSummary.merge, map(splits.SplitSummary.of, self._all))
         cutoffs = summary.cutoffs(self.config)
         parts = {name: self._chunks() for name in splits.SPLITS}

@@ -38,14 +38,18 @@ class Requests:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def num_rows(self) -> int:
+        return self.table.num_rows
+
     @cached_property
     def sizes(self) -> np.ndarray:
         """[R] items per request."""
         return np.diff(self.offsets)
 
     @cached_property
-    def owners(self) -> np.ndarray:
-        """[M] the index of each row's request."""
+    def segment_ids(self) -> np.ndarray:
+        """[M] the index of each row's request, as in `tf.math.segment_sum`."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
     @cached_property
@@ -56,7 +60,7 @@ class Requests:
     @cached_property
     def row_keys(self) -> np.ndarray:
         """[M] a uint64 per row, the same however the requests are batched."""
-        return mix(self.keys[self.owners], np.arange(len(self.owners)) - self.offsets[self.owners])
+        return mix(self.keys[self.segment_ids], np.arange(self.num_rows) - self.offsets[self.segment_ids])
 
     def numbers(self, column: str) -> np.ndarray:
         """[M] a column as float32."""
@@ -95,7 +99,7 @@ class Requests:
     @cached_property
     def shown_sizes(self) -> np.ndarray:
         """[R] shown items per request."""
-        return np.bincount(self.owners[self.shown], minlength=len(self))
+        return np.bincount(self.segment_ids[self.shown], minlength=len(self))
 
     @cached_property
     def labels(self) -> np.ndarray:

@@ -116,10 +116,12 @@ def simulate(
     world, rng = np.random.default_rng(seed), np.random.default_rng([seed, 1, first_request])
     sizes = rng.integers(least, most + 1, requests)
     offsets = np.concatenate([[0], np.cumsum(sizes)])
-    owners = np.repeat(np.arange(requests), sizes)
-    slots = np.arange(len(owners)) - offsets[owners]
+    segment_ids = np.repeat(np.arange(requests), sizes)
+    slots = np.arange(len(segment_ids)) - offsets[segment_ids]
     # One item from each stratum of popularity, so low ids are common and none repeats within a request.
-    item = (_CATALOGUE * ((slots + rng.random(len(owners))) / sizes[owners]) ** 2).astype(np.int64) + slots
+    item = (_CATALOGUE * ((slots + rng.random(len(segment_ids))) / sizes[segment_ids]) ** 2).astype(
+        np.int64
+    ) + slots
     user = (_USERS * rng.random(requests) ** 2).astype(np.int64)
 
     def normal(*shape: int) -> np.ndarray:
@@ -127,8 +129,8 @@ def simulate(
 
     catalogue, item_effects, is_new = _catalogue(world, _CATALOGUE + most, tasks)
     user_effects = world.normal(0, 0.4, (tasks, _USERS)).astype(np.float32)
-    appeal = normal(len(owners))
-    truth = 0.45 * (normal(tasks, len(owners)) + appeal) + item_effects.take(item, axis=1)
+    appeal = normal(len(segment_ids))
+    truth = 0.45 * (normal(tasks, len(segment_ids)) + appeal) + item_effects.take(item, axis=1)
     truth += np.repeat(user_effects[:, user] + 0.2 * normal(tasks, requests), sizes, axis=1)
 
     variance = (
@@ -137,9 +139,9 @@ def simulate(
     variance *= (task_variances / variance.mean(axis=1, dtype=np.float64)).astype(np.float32)[:, None]
 
     def upstream() -> np.ndarray:
-        noise = normal(tasks, len(owners))
+        noise = normal(tasks, len(segment_ids))
         if correlation:
-            noise = (1 - correlation) ** 0.5 * noise + correlation**0.5 * normal(len(owners))
+            noise = (1 - correlation) ** 0.5 * noise + correlation**0.5 * normal(len(segment_ids))
         if heavy_tails:
             noise /= np.sqrt(rng.standard_gamma(2.0, noise.shape, np.float32))
         shared = np.repeat(bias + request_error * normal(tasks, requests), sizes, axis=1)
@@ -147,26 +149,26 @@ def simulate(
 
     predictions = [upstream() for _ in range(1 + replicas)]
     production = np.linspace(1.5, 0.5, tasks, dtype=np.float32) / tasks @ predictions[0]
-    production += 0.1 * normal(len(owners)) + insight * appeal
-    priority = production if exposure == "rank" else normal(len(owners))
+    production += 0.1 * normal(len(segment_ids)) + insight * appeal
+    priority = production if exposure == "rank" else normal(len(segment_ids))
     logged = {}
     if exposure == "sampled":
-        lead = production - (np.add.reduceat(production, offsets[:-1]) / sizes)[owners]
+        lead = production - (np.add.reduceat(production, offsets[:-1]) / sizes)[segment_ids]
         logged["propensity"] = (0.1 + 0.9 * special.expit(4 * lead)).astype(np.float32)
-        priority[rng.random(len(owners)) >= logged["propensity"]] = -np.inf
+        priority[rng.random(len(segment_ids)) >= logged["propensity"]] = -np.inf
     rows, positions = _expose(priority, sizes, most if logged else shown or most)
 
     def on_shown(values: Any, elsewhere: float) -> np.ndarray:
-        column = np.full(len(owners), elsewhere, np.float32)
+        column = np.full(len(segment_ids), elsewhere, np.float32)
         column[rows] = values
         return column
 
     time = _START + _DAY * (days[0] + (days[1] - days[0]) * np.arange(requests) / requests)
     columns = {
-        "request_id": _ids("r", first_request + np.arange(requests)).take(owners),
-        "user_id": _ids("u", user).take(owners),
-        "time": np.floor(time)[owners],
-        "activity": pa.array(["high", "medium", "low"]).take((3 * user // _USERS)[owners]),
+        "request_id": _ids("r", first_request + np.arange(requests)).take(segment_ids),
+        "user_id": _ids("u", user).take(segment_ids),
+        "time": np.floor(time)[segment_ids],
+        "activity": pa.array(["high", "medium", "low"]).take((3 * user // _USERS)[segment_ids]),
         **{name: values.take(item) for name, values in catalogue.items()},
         "production_score": production,
         "shown": on_shown(1, 0),
@@ -184,7 +186,7 @@ def simulate(
         columns[label] = on_shown(feedback, 0)
         settings[name] = {"label": label, "kind": kind, "replicas": copies}
 
-    satisfaction = 0.6 * appeal + item_effects.mean(axis=0)[item] + 0.5 * normal(len(owners))
+    satisfaction = 0.6 * appeal + item_effects.mean(axis=0)[item] + 0.5 * normal(len(segment_ids))
     answers = np.digitize(satisfaction[rows] + 0.5 * normal(len(rows)), [0.0, 1.0])
     columns["simulated_answer"] = on_shown(
         np.where(rng.random(len(rows)) < questionnaire_rate, answers, np.nan), np.nan

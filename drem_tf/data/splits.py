@@ -106,7 +106,7 @@ def _request_marks(requests: Requests) -> np.ndarray:
         return np.zeros(len(requests), int)
     rows = marks(requests.text(data.split))
     first = rows[requests.offsets[:-1]]
-    for row in np.flatnonzero(rows != first[requests.owners])[:1]:
+    for row in np.flatnonzero(rows != first[requests.segment_ids])[:1]:
         raise InputError(
             f"Request {requests.text(data.request_id)[int(row)].as_py()!r} has rows in more than one split "
             f"in column {data.split!r}. Give all rows of a request the same value."

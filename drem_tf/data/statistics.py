@@ -96,7 +96,7 @@ class FeatureCounts:
     @classmethod
     def of(cls, requests: Requests, config: Config) -> "FeatureCounts":
         features, holders = config.features, {}
-        by_request = requests.keys[requests.owners]
+        by_request = requests.keys[requests.segment_ids]
         by_user = hash_text(requests.text(config.data.user)) if config.data.user else by_request
         for name in features.categorical:
             users = (by_request if name == config.data.user else by_user).astype(np.uint32)

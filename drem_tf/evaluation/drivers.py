@@ -19,7 +19,7 @@ def measure(requests: Requests, scores: np.ndarray, model: Any) -> dict:
     # Scores that were not finite have no shares, and are left out.
     known = np.isfinite(shares).all(axis=1, keepdims=True) & np.isfinite(scores)[:, None]
     scores, shares = np.where(known, scores[:, None], 0), np.where(known, shares, 0)
-    centred = scores - requests.means(scores)[requests.owners]
+    centred = scores - requests.means(scores)[requests.segment_ids]
     sample = pairs.sample(requests.offsets, requests.row_keys)
     changes = (pairs.order(scores + shares, *sample) - pairs.order(scores, *sample)) / 2
     truth = pairs.order(requests.logits, *sample) * np.array(requests.config.directions, np.float32)

@@ -89,7 +89,7 @@ class FeedbackGauc:
 
     def __init__(self, requests: Requests, heads: FeedbackModel | None = None, partners: int = 16) -> None:
         feedback = Feedback.of(requests, heads)
-        request_of = requests.owners[feedback.rows]
+        request_of = requests.segment_ids[feedback.rows]
         shuffled = ranks.shuffle(feedback.offsets, requests.row_keys[feedback.rows])
         found = [(np.zeros(0, int), np.zeros(0, int), feedback.labels[:0])]
         for _, first, second in pairs.blocks(feedback.offsets, partners):

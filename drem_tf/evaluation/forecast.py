@@ -66,7 +66,7 @@ def measure(
     }
     if not len(requests):
         return totals
-    groups = (mix(user_keys(requests), 0xF0C) % np.uint64(_GROUPS)).astype(np.int64)[requests.owners]
+    groups = (mix(user_keys(requests), 0xF0C) % np.uint64(_GROUPS)).astype(np.int64)[requests.segment_ids]
     by_group = np.argsort(groups, kind="stable")
     places = _places(requests, model), _places(requests, production)
     tops = [place <= config.evaluation.top_k for place in places]
@@ -78,7 +78,7 @@ def measure(
         is_amount, labels = heads.is_amount[k], requests.labels[:, k]
         labels = np.clip(labels, 0, None if is_amount else 1)
         level = _link(expected[:, k], is_amount)
-        request_level = requests.means(level[:, None])[requests.owners, 0]
+        request_level = requests.means(level[:, None])[requests.segment_ids, 0]
         # A constant, the logit within its request and its capped square, the request's mean, and both scores.
         # Then the position's effect, alone and times the logit, as a low place may cost a likely item more.
         curve = np.minimum(np.square(level - request_level), 4)
@@ -177,7 +177,7 @@ def _places(requests: Requests, scores: np.ndarray) -> np.ndarray:
     shuffled = ranks.shuffle(requests.offsets, requests.row_keys)
     places = np.empty(len(scores), np.int64)
     order = shuffled[ranks.argsort(requests.offsets, -scores[shuffled])]
-    places[order] = np.arange(len(scores)) - requests.offsets[requests.owners] + 1
+    places[order] = np.arange(len(scores)) - requests.offsets[requests.segment_ids] + 1
     return places
 
 
@@ -185,10 +185,10 @@ def _standardised(requests: Requests, scores: np.ndarray) -> np.ndarray:
     """[M] scores in standard deviations from their request's mean; 0 where they are not finite."""
     scores = np.where(np.isfinite(scores), scores, np.nan)
     # Scaled first, so that the squares of very large or small scores stay finite and above 0.
-    largest = np.fmax.reduceat(np.abs(scores), requests.offsets[:-1])[requests.owners]
+    largest = np.fmax.reduceat(np.abs(scores), requests.offsets[:-1])[requests.segment_ids]
     scores = (scores / np.where(largest > 0, largest, 1))[:, None]
-    centred = scores - requests.means(scores)[requests.owners]
-    return np.nan_to_num(centred / (np.sqrt(requests.means(centred**2))[requests.owners] + 1e-6))[:, 0]
+    centred = scores - requests.means(scores)[requests.segment_ids]
+    return np.nan_to_num(centred / (np.sqrt(requests.means(centred**2))[requests.segment_ids] + 1e-6))[:, 0]
 
 
 def _inverse_propensities(requests: Requests) -> np.ndarray:

@@ -103,7 +103,9 @@ def filled_logits(requests: Requests) -> np.ndarray:
 
 def _filled(values: np.ndarray, requests: Requests) -> np.ndarray:
     missing = np.isnan(values)
-    return np.where(missing, requests.means(values)[requests.owners], values) if missing.any() else values
+    return (
+        np.where(missing, requests.means(values)[requests.segment_ids], values) if missing.any() else values
+    )
 
 
 def _formula_scores(formula: SqlFormula, requests: Requests, strict: bool = False) -> np.ndarray:

@@ -103,7 +103,7 @@ def measure(
         "requests": np.array(len(requests)),
         "rows": np.array(len(scores)),
         "not finite": np.isinf(scores).sum(axis=0),
-        "varied": (scores != scores[requests.offsets[requests.owners]]).sum(axis=0),
+        "varied": (scores != scores[requests.offsets[requests.segment_ids]]).sum(axis=0),
     }
     # Feedback that is not corrected for position flatters the score that chose the positions beyond any use.
     if names.BASELINE in scorers and (heads is not None or not config.data.position or not _labelled(config)):
@@ -264,5 +264,5 @@ def _slice_values(requests: Requests, column: str) -> np.ndarray:
     codes = requests.text(column).dictionary_encode().indices.to_numpy()
     values = requests.first(column).to_numpy(zero_copy_only=False)
     values[values == ""] = names.MISSING
-    values[requests.owners[codes != codes[requests.offsets[requests.owners]]]] = names.MIXED
+    values[requests.segment_ids[codes != codes[requests.offsets[requests.segment_ids]]]] = names.MIXED
     return values

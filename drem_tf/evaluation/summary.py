@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from drem_tf.config import Config
-from drem_tf.data.census import Census
+from drem_tf.data.table_counts import TableCounts
 from drem_tf.evaluation import calibration, drift, drivers, forecast, gate, heat_map, names, top_of_list
 from drem_tf.evaluation.measurements import Measurements
 from drem_tf.evaluation.measuring import feedback_cutoff
@@ -26,7 +26,7 @@ def results(
     measurements: Measurements,
     config: Config,
     noise: NoiseModel,
-    census: Census,
+    table_counts: TableCounts,
     history: Sequence[Mapping[str, float]],
     faults: Sequence[str] = (),
     earlier: NoiseModel | None = None,
@@ -38,7 +38,7 @@ def results(
         measurements: What `measure` found on the test requests.
         config: The model's config.
         noise: The noise model of the training requests.
-        census: Counts of what the table holds.
+        table_counts: Counts of what the table holds.
         history: The losses of each epoch.
         faults: Sentences, any of which refuses the model.
         earlier: The incumbent's noise model.
@@ -58,7 +58,7 @@ def results(
         "evaluation": summarise(measurements, config),
         "noise": noise.to_dict(),
         "earlier_noise": earlier and earlier.model_copy(update={"tasks": tasks}).to_dict(),
-        "census": census.to_dict(),
+        "census": table_counts.to_dict(),
         "history": plain(history),
         "config": config.model_dump(mode="json"),
     }

@@ -26,7 +26,7 @@ def measure(
     # In a request of k items or fewer, every scorer's top k is the same.
     long = requests.sizes > k
     rows, offsets = (
-        np.flatnonzero(long[requests.owners]),
+        np.flatnonzero(long[requests.segment_ids]),
         np.concatenate([[0], np.cumsum(requests.sizes[long])]),
     )
     tops = {name: ranks.in_top_k(offsets, scores[rows], k) for name, scores in clean.items()}

@@ -34,7 +34,7 @@ def calibrated(design: Design, fitted: Gaussian, requests: Requests, rows: Rows,
     c = design.scales._replace(slopes=slopes, missing=missing, table=served, intercept=intercept, gain=ones)
     c = c._replace(shift=zeros, context=dense[design.context], floor=zeros, scale=ones)
 
-    sizes = requests.shown_sizes[requests.owners[requests.shown]]
+    sizes = requests.shown_sizes[requests.segment_ids[requests.shown]]
     shown = np.clip(np.exp(np.log(sizes).mean()), 2, _MOST_SHOWN) if len(sizes) else _MOST_SHOWN
     heads = Heads(
         kinds={name: task.kind for name, task in config.tasks.items()},

@@ -96,7 +96,7 @@ class Design:
             dense[:, self.trend] = np.nan_to_num(np.log1p(places) - self.usual_trend)
             dense[:, self.insight] = self._insight(requests, rows, dense)
         own = np.where(places < _OWN_POSITIONS, places, _OWN_POSITIONS).astype(np.int32)
-        codes = np.column_stack([codes, self.starts[-2] + own, self.starts[-1] + requests.owners[rows]])
+        codes = np.column_stack([codes, self.starts[-2] + own, self.starts[-1] + requests.segment_ids[rows]])
 
         labels = requests.labels[rows]
         targets = np.nan_to_num(labels)
@@ -116,9 +116,9 @@ class Design:
         The gain is such that heads which are the upstream's own logits meet these targets.
         """
         order = np.argsort(
-            requests.owners << 32 | (mix(requests.row_keys, 0x9A1) >> np.uint64(32)).astype(int)
+            requests.segment_ids << 32 | (mix(requests.row_keys, 0x9A1) >> np.uint64(32)).astype(int)
         )
-        neighbours = np.flatnonzero(np.diff(requests.owners) == 0)
+        neighbours = np.flatnonzero(np.diff(requests.segment_ids) == 0)
         neighbours = neighbours[:: max(1, -(-len(neighbours) // _MOST_PAIRS))]
         first, second = order[neighbours], order[neighbours + 1]
         (dense, codes, twin), others = self._items(requests, first), self._items(requests, second)
@@ -159,7 +159,7 @@ class Design:
         dense = np.zeros((len(rows), self.width), np.float32)
         dense[:, self.slopes] = segments - np.clip(0, c.low, c.high)
         dense[:, self.missing] = np.isnan(logits[rows][:, self.sometimes_missing])
-        dense[:, self.context] = requests.means(arithmetic.within_range(np, c, x))[requests.owners[rows]]
+        dense[:, self.context] = requests.means(arithmetic.within_range(np, c, x))[requests.segment_ids[rows]]
         dense[:, self.intercept] = 1
 
         codes, count = self.features.codes(requests)[rows], len(self.features.starts) - 1

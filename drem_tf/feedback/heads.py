@@ -184,9 +184,7 @@ class Heads:
 
     def _places(self, requests: Requests) -> np.ndarray:
         column = requests.config.data.position
-        return (
-            requests.numbers(column) - self.positions.top if column else np.full(len(requests.owners), np.nan)
-        )
+        return requests.numbers(column) - self.positions.top if column else np.full(requests.num_rows, np.nan)
 
     def _means(self, logits: np.ndarray) -> np.ndarray:
         means = arithmetic.sigmoid(np, logits)

@@ -62,7 +62,7 @@ def evaluate(
 
     log.info("Reading the table")
     with Logs(data, config) as logs:
-        logs.census.require_pairs(config)
+        logs.table_counts.require_pairs(config)
         evaluation.formulas.check_production(config, logs.all())
         noise = measure_noise(logs.all(), config)
         # The model's own heads are the better judge, as they have not seen this feedback.
@@ -73,7 +73,7 @@ def evaluate(
         measured = evaluation.measure_all(chunks, {names.MODEL: served}, noise, config, heads=heads)
 
     history, earlier = then["history"] if then else [], judging.stored_noise(served.folder)
-    results = evaluation.results(measured, config, noise, logs.census, history, earlier=earlier)
+    results = evaluation.results(measured, config, noise, logs.table_counts, history, earlier=earlier)
     results |= judging.describe(served) | {"drift": drift.between(then, results) if then else []}
     if then and all(
         then["census"][count] == results["census"][count] for count in ("rows", "requests", "shown_rows")

@@ -85,7 +85,7 @@ def fit(
             log.info("Evaluating on the test requests")
             incumbent = incumbents.find(out, simulated)
             test = _test_requests(data, logs, incumbent)
-            results = judging.judge(test, exported, incumbent, config, logs.census, history)
+            results = judging.judge(test, exported, incumbent, config, logs.table_counts, history)
             lineage = publishing.Lineage(
                 incumbents.identity(incumbent), simulated, days.date_of(data), _period(logs)
             )

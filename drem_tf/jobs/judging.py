@@ -7,8 +7,8 @@ import pydantic
 
 from drem_tf import evaluation, serving
 from drem_tf.config import Config
-from drem_tf.data.census import Census
 from drem_tf.data.requests import Requests
+from drem_tf.data.table_counts import TableCounts
 from drem_tf.evaluation import names
 from drem_tf.evaluation.summary import plain
 from drem_tf.noise import NoiseModel
@@ -22,7 +22,7 @@ class Context(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
 
     noise: NoiseModel
-    census: Census
+    table_counts: TableCounts
     history: list[dict[str, Any]]
     faults: list[str]
     earlier: NoiseModel | None
@@ -34,7 +34,7 @@ class Context(pydantic.BaseModel):
         cls,
         model: serving.ServedModel,
         incumbent: str | None,
-        census: Census,
+        table_counts: TableCounts,
         history: History,
         faults: Sequence[str] = (),
     ) -> "Context":
@@ -42,7 +42,7 @@ class Context(pydantic.BaseModel):
         described = describe(model)
         return cls(
             noise=stored_noise(model.folder),
-            census=census,
+            table_counts=table_counts,
             history=plain(history),
             faults=[*serving.check(model), *described["tuning"].get("faults", ()), *faults],
             earlier=stored_noise(incumbent) if incumbent else None,
@@ -52,7 +52,7 @@ class Context(pydantic.BaseModel):
 
     def results(self, measurements: evaluation.Measurements) -> dict[str, Any]:
         """The content of metrics.json."""
-        known = self.noise, self.census, self.history, self.faults, self.earlier, self.record
+        known = self.noise, self.table_counts, self.history, self.faults, self.earlier, self.record
         return evaluation.results(measurements, measurements.config, *known) | self.description
 
 
@@ -61,13 +61,13 @@ def judge(
     model: str,
     incumbent: str | None,
     config: Config,
-    census: Census,
+    table_counts: TableCounts,
     history: History,
 ) -> dict[str, Any]:
     """The content of metrics.json for the SavedModel in the folder `model`, on chunks of `test` requests."""
     scorers = {names.MODEL: serving.ServedModel(model)}
     scorers |= {names.INCUMBENT: serving.ServedModel(incumbent)} if incumbent else {}
-    context = Context.of(scorers[names.MODEL], incumbent, census, history)
+    context = Context.of(scorers[names.MODEL], incumbent, table_counts, history)
     return context.results(evaluation.measure_all(test, scorers, context.noise, config))
 
 

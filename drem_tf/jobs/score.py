@@ -196,7 +196,9 @@ def numbered(tables: Iterable[pa.Table], first: int = 0) -> Iterator[pa.Table]:
 def _ranks(scores: np.ndarray, requests: Requests) -> np.ndarray:
     """1 for a request's best item. One sort of integers orders by request and then by falling score."""
     bits = (0 - scores).astype(np.float32).view(np.int32).astype(np.int64)
-    order = np.argsort((requests.owners << 32) + np.where(bits < 0, bits ^ 0x7FFFFFFF, bits), kind="stable")
+    order = np.argsort(
+        (requests.segment_ids << 32) + np.where(bits < 0, bits ^ 0x7FFFFFFF, bits), kind="stable"
+    )
     ranks = np.empty(len(order), np.int32)
-    ranks[order] = np.arange(1, len(order) + 1) - requests.offsets[requests.owners]
+    ranks[order] = np.arange(1, len(order) + 1) - requests.offsets[requests.segment_ids]
     return ranks

@@ -21,7 +21,7 @@ GROUP_SIZE = 16
 
 def split_into_groups(requests: Requests, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Puts ascending `rows` into groups. Returns the rows by group, and each group's size and key."""
-    request_ids = requests.owners[rows]
+    request_ids = requests.segment_ids[rows]
     counts = -(-np.bincount(request_ids, minlength=len(requests)) // GROUP_SIZE)
     firsts = np.cumsum(counts) - counts
     groups = firsts[request_ids]

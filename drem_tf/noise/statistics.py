@@ -185,7 +185,7 @@ def _informative(config: Config, labels: np.ndarray, sizes: np.ndarray) -> np.nd
 
 def _candidates(requests: Requests, centres: np.ndarray) -> Sample:
     config = requests.config
-    rows, sizes, keys = split_into_groups(requests, np.arange(len(requests.owners)))
+    rows, sizes, keys = split_into_groups(requests, np.arange(requests.num_rows))
     paired = sizes[:, None] > 1
     kept = within_quota(keys, sizes, paired, CANDIDATE_ROWS)
     rows = rows[rows_of(sizes, kept)]
@@ -209,7 +209,7 @@ def _sample(
     quota: int,
 ) -> Sample:
     keys, sizes, purposes = groups
-    request_ids = requests.owners[rows[np.cumsum(sizes) - sizes]]
+    request_ids = requests.segment_ids[rows[np.cumsum(sizes) - sizes]]
     columns = {"logits": to_column(requests.logits.take(rows, axis=0)), **columns}
     if requests.config.data.baseline:
         columns["baseline"] = requests.numbers(requests.config.data.baseline)[rows]

@@ -24,7 +24,7 @@ class Lead:
         gauc = validation.gauc
         used = np.flatnonzero(gauc.gains[:, task])
         first, second, gains = gauc.first[used], gauc.second[used], gauc.gains[used, task]
-        self._requests, self._weights = validation.requests.owners[first], np.abs(gains)
+        self._requests, self._weights = validation.requests.segment_ids[first], np.abs(gains)
         # Normal scores, since production's own scale may be anything.
         scores = validation.production[1]
         production = special.ndtri(stats.rankdata(scores) / (len(scores) + 1)).astype(np.float32)

@@ -70,8 +70,8 @@ def trade_offs(validation: Validation, terms: np.ndarray, chosen: dict[str, floa
 def _pairs(validation: Validation) -> list[np.ndarray]:
     """Tasks with a limit come first, then the heaviest. The very first is set against each other one."""
     tasks, gauc = list(validation.config.tasks.values()), validation.gauc
-    owners = validation.requests.owners[gauc.first]
-    requests = np.array([len(np.unique(owners[gains != 0])) for gains in gauc.gains.T])
+    segment_ids = validation.requests.segment_ids[gauc.first]
+    requests = np.array([len(np.unique(segment_ids[gains != 0])) for gains in gauc.gains.T])
     # The two best measured tasks always get a curve, if they have any feedback.
     least = np.clip(np.sort(requests)[-2:][0], 1, _LEAST_REQUESTS)
     order = sorted(

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from drem_tf.config import MAX_ITEMS, Config
 from drem_tf.data import grouping, splits
-from drem_tf.data.census import Census
 from drem_tf.data.hashing import hash_text
 from drem_tf.data.logs import Logs, load
+from drem_tf.data.table_counts import TableCounts
 from drem_tf.errors import InputError
 from drem_tf.io import reader
 
@@ -46,7 +46,7 @@ def test_grouping_does_not_depend_on_the_order_of_rows(rows, random):
         for order in (rows, random.sample(rows, len(rows)))
     )
     assert first.table.to_pandas().equals(second.table.to_pandas())
-    assert first.text("r").equals(first.first("r").take(first.owners))
+    assert first.text("r").equals(first.first("r").take(first.segment_ids))
     ids = [row[0] for row in rows]
     assert dict(zip(first.first("r").to_pylist(), first.sizes, strict=True)) == {r: ids.count(r) for r in ids}
 
@@ -73,7 +73,7 @@ def test_spilling_to_disk_changes_nothing(monkeypatch):
     monkeypatch.setattr(reader, "BATCH_ROWS", 170)
     with Logs(frame, CONFIG) as logs:
         assert len(list(logs.all())) == 7
-        assert logs.census == Census.of(whole)
+        assert logs.table_counts == TableCounts.of(whole)
         for _ in range(2):
             keys = [zip(c.row_keys, c.numbers("p"), strict=True) for c in logs.all()]
             assert {row for chunk in keys for row in chunk} == set(
@@ -170,7 +170,7 @@ def test_ids_that_start_again_are_refused_until_the_request_names_the_day_too():
         load(frame, CONFIG.replace(data={"user": "user"}))
     config = CONFIG.replace(data={"request": ["day", "r"], "user": "user", "time": "day"})
     with Logs(frame, config) as logs:
-        assert logs.census.requests == 300
+        assert logs.table_counts.requests == 300
         assert {day for chunk in logs.split("test") for day in chunk.times("day")} == {9}
 
 
@@ -209,10 +209,10 @@ def test_the_parts_of_an_id_never_run_together():
 )
 def test_a_task_to_avoid_or_with_only_a_limit_has_pairs(task, pairs):
     config = CONFIG.replace(tasks={"p": {"label": "y", **task}, "flat": {}})
-    assert Census.of(load(table(9).assign(flat=0.5), config)).requests_with_a_pair == pairs
+    assert TableCounts.of(load(table(9).assign(flat=0.5), config)).requests_with_a_pair == pairs
 
 
-def test_the_census_counts_what_is_odd():
+def test_what_is_odd_in_a_table_is_counted():
     frame = pd.DataFrame(
         {
             "r": list("aaabbc"),
@@ -221,8 +221,8 @@ def test_the_census_counts_what_is_odd():
             "y": [1, 0, None, None, 0, 0],
         }
     )
-    census = Census.of(load(frame, CONFIG))
-    assert census.to_dict() == {
+    table_counts = TableCounts.of(load(frame, CONFIG))
+    assert table_counts.to_dict() == {
         "rows": 6,
         "requests": 3,
         "longest_request": 3,
@@ -234,4 +234,6 @@ def test_the_census_counts_what_is_odd():
         "exactly_0_or_1": {"p": 2},
         "ordered_requests": {"p": 1},
     }
-    assert Census.of(load(frame[:3], CONFIG)).merge(Census.of(load(frame[3:], CONFIG))) == census
+    assert (
+        TableCounts.of(load(frame[:3], CONFIG)).merge(TableCounts.of(load(frame[3:], CONFIG))) == table_counts
+    )

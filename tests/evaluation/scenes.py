@@ -9,7 +9,7 @@ from scipy import special
 from drem_tf import evaluation
 from drem_tf.config import Config
 from drem_tf.data import columns, grouping
-from drem_tf.data.census import Census
+from drem_tf.data.table_counts import TableCounts
 from drem_tf.evaluation import formulas
 from drem_tf.noise import NoiseModel
 
@@ -35,7 +35,7 @@ class Linear:
         return self.explain(requests)[0].sum(axis=1)
 
     def explain(self, requests):
-        return formulas.filled_logits(requests) * self.weights, np.zeros(len(requests.owners))
+        return formulas.filled_logits(requests) * self.weights, np.zeros(requests.num_rows)
 
 
 class KnownHeads:
@@ -82,5 +82,5 @@ def results_of(requests, scorers, noise=None, faults=(), earlier=None, heads=Non
     ]
     measurements = evaluation.measure(requests, scorers, noise, heads=heads)
     return evaluation.results(
-        measurements, requests.config, noise, Census.of(requests), history, faults, earlier
+        measurements, requests.config, noise, TableCounts.of(requests), history, faults, earlier
     )

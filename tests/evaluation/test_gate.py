@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from drem_tf import evaluation
-from drem_tf.data.census import Census
 from drem_tf.data.hashing import mix, uniform
 from drem_tf.data.simulator import simulate
+from drem_tf.data.table_counts import TableCounts
 from drem_tf.evaluation import Record, gate
 from drem_tf.noise import measure_noise
 from tests.evaluation.scenes import KnownHeads, Linear, configured, flat_noise, requests_of, with_columns
@@ -44,7 +44,9 @@ def judge(requests, model=GOOD, incumbent=None, heads=HEADS, **options):
 
 
 def results(requests, noise, **options):
-    return evaluation.results(measured(requests), requests.config, noise, Census.of(requests), [], **options)
+    return evaluation.results(
+        measured(requests), requests.config, noise, TableCounts.of(requests), [], **options
+    )
 
 
 def with_tasks(requests, **changes):
@@ -142,7 +144,7 @@ def test_position_bias_does_not_make_a_better_model_lose_to_production():
 
 @pytest.mark.parametrize("share", [0.5, 1])
 def test_a_shared_user_id_does_not_let_a_bad_model_through(requests, share):
-    guests = (uniform(requests.keys) < share)[requests.owners]
+    guests = (uniform(requests.keys) < share)[requests.segment_ids]
     shared = with_columns(
         requests, user_id=np.where(guests, "guest", requests.text("user_id").to_numpy(False))
     )
@@ -218,11 +220,11 @@ def test_a_task_to_avoid_is_judged_the_other_way_round(requests):
     ("scorer", "words"),
     [
         (
-            lambda r: np.where(np.arange(len(r.owners)) == 3, np.nan, GOOD(r)),
+            lambda r: np.where(np.arange(r.num_rows) == 3, np.nan, GOOD(r)),
             "no finite score to 1 of the 12",
         ),
-        (lambda r: np.full(len(r.owners), np.inf), "no finite score to 12"),
-        (lambda r: 1.0 * r.owners, "the same score"),
+        (lambda r: np.full(r.num_rows, np.inf), "no finite score to 12"),
+        (lambda r: 1.0 * r.segment_ids, "the same score"),
     ],
 )
 def test_unusable_scores_of_either_model_refuse_however_few_the_requests(requests, scorer, words):
@@ -234,7 +236,7 @@ def test_unusable_scores_of_either_model_refuse_however_few_the_requests(request
 
 
 def test_a_dead_production_score_refuses(requests):
-    dead = with_columns(requests, production_score=np.full(len(requests.owners), np.nan, np.float32))
+    dead = with_columns(requests, production_score=np.full(requests.num_rows, np.nan, np.float32))
     (reason,) = judge(configured(dead, data={"baseline": "production_score"})).reasons
     assert "data.baseline" in reason
 
@@ -282,7 +284,7 @@ def test_a_test_set_with_no_pairs_proves_nothing():
 @pytest.mark.parametrize("value", [0, 1, np.nan])
 @pytest.mark.parametrize("labels", [["view"], ["click", "view", "long_view"]])
 def test_dead_labels_refuse_if_the_incumbent_had_live_ones(requests, record, labels, value):
-    dead = with_columns(requests, **dict.fromkeys(labels, np.full(len(requests.owners), value, np.float32)))
+    dead = with_columns(requests, **dict.fromkeys(labels, np.full(requests.num_rows, value, np.float32)))
     verdict = judge(dead, GOOD, GOOD, record=record)
     assert len(verdict.reasons) == len(labels)
     assert not verdict.sound_logs
@@ -293,13 +295,13 @@ def test_other_checks_that_can_no_longer_be_made_refuse(requests, record):
     assert "now has no label" in judge(with_tasks(requests, pvtr={"label": None}), record=record).reasons[0]
     assert "too few to show" in judge(requests.take(np.arange(10)), record=record).reasons[0]
     assert judge(requests.take(np.arange(100)), record=record).accepted
-    dead = with_columns(requests, view=np.zeros(len(requests.owners), np.float32))
+    dead = with_columns(requests, view=np.zeros(requests.num_rows, np.float32))
     assert "cannot be checked" in judge(with_tasks(dead, pvtr={"max_loss": 0.01})).reasons[0]
     assert judge(with_tasks(dead, pvtr={"weight": 0}), Linear([1, 0, 1]), record=record).accepted
 
 
 def test_positions_production_and_slices_that_the_incumbent_had_may_not_vanish(requests, record):
-    rows = len(requests.owners)
+    rows = requests.num_rows
     unplaced = with_columns(requests, position=np.full(rows, np.nan, np.float32))
     for table in unplaced, configured(requests, data={"position": None}):
         (reason,) = judge(table, record=record).reasons
@@ -349,7 +351,7 @@ def test_little_feedback_is_not_taken_for_a_broken_upstream(requests, earlier):
 
 
 def test_slices_that_are_left_out_or_lumped_are_named(requests):
-    grouped = with_columns(requests, group=(requests.owners % 150).astype(str))
+    grouped = with_columns(requests, group=(requests.segment_ids % 150).astype(str))
     notes = judge(configured(grouped, evaluation={"slices": ["group", "category"]})).notes
     assert notes[0].startswith("Of the 150 values of group, 100 were checked")
     assert "differ in category" in notes[1]
@@ -357,7 +359,7 @@ def test_slices_that_are_left_out_or_lumped_are_named(requests):
 
 @pytest.mark.parametrize("user", ["someone", ""])
 def test_a_slice_of_one_user_is_never_named(requests, earlier, user):
-    theirs = requests.owners < 60
+    theirs = requests.segment_ids < 60
     users = np.where(theirs, user, requests.text("user_id").to_numpy(False))
     planted = with_columns(requests, user_id=users, activity=np.where(theirs, "ann@example.org", "shared"))
     stale = earlier.to_dict()
@@ -369,7 +371,7 @@ def test_a_slice_of_one_user_is_never_named(requests, earlier, user):
 
 
 def test_chance_is_not_multiplied_by_the_number_of_slices(requests):
-    sliced = with_columns(requests, group=(requests.owners % 20).astype(str))
+    sliced = with_columns(requests, group=(requests.segment_ids % 20).astype(str))
     sliced = configured(sliced, evaluation={"slices": ["group"], "tolerance": 0, "guard_tolerance": 0})
     verdicts = [judge(sliced, jittered(trial, 0.5), jittered(100 + trial, 0.5), None) for trial in range(12)]
     # With 87 checks at 2.5% each, most would be refused.

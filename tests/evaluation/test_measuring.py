@@ -110,7 +110,7 @@ def test_list_metrics_average_within_each_user_and_then_over_users(logs):
     requests, noise = logs
     scores, by_user = Linear([1, 2, 3])(requests), defaultdict(list)
     for r, user in enumerate(requests.first("user_id").to_pylist()):
-        rows = (requests.owners == r) & requests.shown
+        rows = (requests.segment_ids == r) & requests.shown
         labels, ours = requests.labels[rows, 1], scores[rows]
         if labels.any():
             first = 1 + np.argmax(labels[np.argsort(-ours)])
@@ -148,7 +148,7 @@ def test_chunks_and_their_order_change_nothing(logs, monkeypatch, cells):
 
 def test_a_chunk_in_which_nothing_was_shown_merges_with_the_others(logs):
     requests, noise = logs
-    unseen = with_columns(requests, shown=np.zeros(len(requests.owners), np.float32))
+    unseen = with_columns(requests, shown=np.zeros(requests.num_rows, np.float32))
     alone, merged = (
         evaluation.measure_all(
             chunks, {"model": Linear([1, 1, 1])}, noise, requests.config, heads=KnownHeads(3)

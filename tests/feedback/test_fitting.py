@@ -65,12 +65,12 @@ def test_it_undoes_a_miscalibration_that_spoils_a_formula():
 def test_position_effects_are_found_and_stay_out_of_the_scores(heads):
     effects = heads.positions.effects.mean(axis=1)
     np.testing.assert_allclose(effects - effects[0], -0.4 * np.log(np.arange(1, 6)), atol=0.15)
-    np.testing.assert_array_equal(heads(changed(LOGS, position=np.ones(len(LOGS.owners)))), heads(LOGS))
+    np.testing.assert_array_equal(heads(changed(LOGS, position=np.ones(LOGS.num_rows))), heads(LOGS))
 
 
 def test_a_number_has_the_same_effect_however_it_is_written_and_stops_at_its_range():
     random = np.random.default_rng(0)
-    day = random.integers(4, size=len(LOGS.owners))
+    day = random.integers(4, size=LOGS.num_rows)
     click = (random.random(len(day)) < special.expit(LOGS.logits[:, 0] + day - 1.5)).astype(np.float32)
     plain, unix = (changed(LOGS, click=click, duration=np.float32(x)) for x in (day, 1.7e9 + 86400 * day))
     model = fit(unix).heads
@@ -98,7 +98,7 @@ def test_a_task_to_avoid_is_avoided(avoiding):
 
 
 def test_a_missing_prediction_gets_the_effect_that_its_feedback_shows():
-    lost = np.random.default_rng(0).random(len(LOGS.owners)) < 0.2
+    lost = np.random.default_rng(0).random(LOGS.num_rows) < 0.2
     gaps = changed(
         LOGS, pctr=np.where(lost, np.nan, LOGS.numbers("pctr")), click=LOGS.numbers("click") * ~lost
     )
@@ -109,7 +109,7 @@ def test_a_missing_prediction_gets_the_effect_that_its_feedback_shows():
 
 @pytest.mark.parametrize("labels", ["none", "all 0", "two positives"])
 def test_a_task_with_few_labels_or_none_stays_at_its_prediction(labels):
-    values = np.zeros(len(LOGS.owners), np.float32)
+    values = np.zeros(LOGS.num_rows, np.float32)
     values[np.flatnonzero(LOGS.shown)[[7, 300]]] = labels == "two positives"
     few = changed(with_tasks(LOGS, plvtr={"label": None} if labels == "none" else {}), long_view=values)
     logits = fit(few, variance=0).heads.item_logits(few)[0]
@@ -120,7 +120,7 @@ def test_with_no_labels_each_task_has_an_equal_say():
     bare = with_tasks(LOGS, **{name: {"label": None} for name in LOGS.config.tasks})
     bare = bare.with_logits(bare.logits * [1, 0.2, 2])
     terms = fit(bare, variance=0).heads.terms(bare)
-    spreads = (terms - bare.means(terms)[bare.owners]).std(axis=0)
+    spreads = (terms - bare.means(terms)[bare.segment_ids]).std(axis=0)
     np.testing.assert_allclose(spreads, spreads.mean(), rtol=0.05)
 
 
@@ -172,7 +172,7 @@ def test_the_json_holds_the_whole_model_and_has_a_version(heads):
 )
 def test_any_tiny_or_degenerate_table_gives_finite_scores(count, shown, constant, seed, request_mix):
     tiny = logs(count, items=(2, 4), shown=shown, seed=seed, tasks=2)
-    tiny = changed(tiny, pvtr=np.full(len(tiny.owners), constant, np.float32))
+    tiny = changed(tiny, pvtr=np.full(tiny.num_rows, constant, np.float32))
     model = fit(tiny, "feedback_request" if request_mix else "feedback").heads
     assert np.isfinite(model(tiny)).all() and np.isfinite(model.logged(tiny)).all()
     json.dumps(model.to_dict(), allow_nan=False)

@@ -45,7 +45,7 @@ class CentredSum:
     def explain(self, requests):
         values = np.nan_to_num(np.stack([requests.numbers(name) for name in CONFIG.tasks], axis=1))
         means = np.add.reduceat(values, requests.offsets[:-1]) / requests.sizes[:, None]
-        return (values - means[requests.owners]).astype("f4"), np.zeros(len(values), "f4")
+        return (values - means[requests.segment_ids]).astype("f4"), np.zeros(len(values), "f4")
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ def altered(requests, columns=(), **settings):
     """The requests with these columns set, and these sections of the config changed."""
     arrays = {name: requests.table[name] for name in requests.table.column_names}
     for name, values in dict(columns).items():
-        arrays[name] = np.broadcast_to(values, len(requests.owners)).astype(np.float32)
+        arrays[name] = np.broadcast_to(values, requests.num_rows).astype(np.float32)
     return Requests(pa.table(arrays), requests.offsets, requests.config.replace(**settings))
 
 

@@ -98,7 +98,7 @@ def test_labels_of_unshown_rows_are_not_feedback():
 def test_any_log_gives_finite_values(count, most, kind, estimator, replicas, choices):
     requests = simulate(count, (1, most), tasks=2, kinds=kind, replicas=replicas, new_item_noise=2).requests
     rng = np.random.default_rng(0)
-    columns = {name: rng.choice(values, len(requests.owners)) for name, values in choices.items()}
+    columns = {name: rng.choice(values, requests.num_rows) for name, values in choices.items()}
     requests = altered(requests, columns, noise={"estimator": estimator})
     model = measure(requests)
     assert NoiseModel.from_dict(json.loads(json.dumps(model.to_dict(), allow_nan=False))) == model

@@ -44,7 +44,7 @@ def test_size_is_bounded_and_a_rare_task_keeps_its_positives():
     assert gathered.feedback.rows.num_rows <= 3 * 2000
     assert 2000 <= gathered.candidates.trimmed().rows.num_rows < 2040
     assert 2000 <= gathered.feedback.trimmed(0).rows.num_rows < 2040
-    in_a_pair = REQUESTS.sizes[REQUESTS.owners] > 1
+    in_a_pair = REQUESTS.sizes[REQUESTS.segment_ids] > 1
     assert gathered.feedback.trimmed(1).labels[:, 1].sum() == np.nansum(REQUESTS.labels[in_a_pair, 1])
 
 

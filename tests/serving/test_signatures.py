@@ -178,7 +178,7 @@ def test_a_request_that_the_graph_finds_invalid_has_no_score(exported, requests,
     table = requests.table.set_column(requests.table.column_names.index(name), name, pa.array(values))
     spoiled = Requests(table, requests.offsets, requests.config)
     for scores in served(spoiled), graph_scores(served, spoiled), *served.explain(spoiled):
-        assert ((requests.owners == 3) == np.isnan(scores).T).all()
+        assert ((requests.segment_ids == 3) == np.isnan(scores).T).all()
 
 
 @pytest.mark.parametrize("junk", [np.nan, np.inf, -np.inf, -3e38])

@@ -59,7 +59,7 @@ def test_a_limit_on_a_task_to_avoid_pushes_its_weight_down():
 
 
 def test_a_limit_without_feedback_and_a_wrong_name_are_refused(search, heads):
-    dead = changed(HELD_OUT, click=np.zeros(len(HELD_OUT.owners), np.float32))
+    dead = changed(HELD_OUT, click=np.zeros(HELD_OUT.num_rows, np.float32))
     assert (
         "cannot be checked"
         in steering.Steering(validation(heads, dead), heads).solve(None, {"pctr": 0}).problem
@@ -94,7 +94,7 @@ def test_each_point_of_a_curve_is_what_its_weights_score(heads):
 
 
 def test_the_searched_formula_finds_out_a_useless_prediction(heads):
-    useless = changed(HELD_OUT, plvtr=np.random.default_rng(0).random(len(HELD_OUT.owners), np.float32))
+    useless = changed(HELD_OUT, plvtr=np.random.default_rng(0).random(HELD_OUT.num_rows, np.float32))
     held_out = validation(heads, useless)
     found = steering.SearchedFormula.of(held_out, held_out, noise_of(useless))
     assert found.weights[2] < found.weights[0] / 4

@@ -93,7 +93,7 @@ def test_the_splits_are_those_of_fit_with_no_request_cut_or_lost(first, name):
     ours, [theirs] = split_of(first, name), first.logs.split(name)
     np.testing.assert_equal(ours.offsets, theirs.offsets)
     np.testing.assert_equal(ours.table.drop(["time"]).to_pydict(), theirs.table.drop(["time"]).to_pydict())
-    assert first.outcome.results["census"] == first.logs.census.to_dict()
+    assert first.outcome.results["census"] == first.logs.table_counts.to_dict()
 
 
 def test_the_noise_is_measured_on_the_training_split_alone(first):

@@ -10,7 +10,7 @@ from tfx.v1.types import standard_artifacts as standard
 
 from drem_tf import serving
 from drem_tf.config import Config
-from drem_tf.data.census import Census
+from drem_tf.data.table_counts import TableCounts
 from drem_tf.evaluation import names
 from drem_tf.io import files
 from drem_tf.jobs.judging import Context
@@ -36,7 +36,7 @@ def Evaluator(
     context = Context.of(
         serving.ServedModel(candidate),
         rival,
-        Census(**artifacts.read_json(examples.uri, example_gen.CENSUS)),
+        TableCounts(**artifacts.read_json(examples.uri, example_gen.TABLE_COUNTS)),
         artifacts.read_json(model.uri, trainer.HISTORY),
         artifacts.read_json(statistics.uri, noise_gen.FAULTS),
     )

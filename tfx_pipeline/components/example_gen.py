@@ -15,9 +15,9 @@ from beam import runners, shards
 from beam.merging import Merge
 from drem_tf.config import Config
 from drem_tf.data import logs, splits
-from drem_tf.data.census import Census
 from drem_tf.data.requests import Requests
 from drem_tf.data.statistics import FeatureCounts
+from drem_tf.data.table_counts import TableCounts
 from drem_tf.errors import InputError
 from drem_tf.evaluation.formulas import check_production
 from drem_tf.io import files
@@ -29,7 +29,7 @@ from tfx_pipeline import examples as coding
 from tfx_pipeline import sample as sampling
 from tfx_pipeline.components import transform
 
-CENSUS = "census.json"
+TABLE_COUNTS = "census.json"
 PERIOD = "period.json"
 SOURCE = "source.json"
 TRAIN = splits.SPLITS[0]
@@ -98,12 +98,12 @@ class Outputs(NamedTuple):
 
 
 class WriteExamples(beam.PTransform):
-    """Writes the examples of each split, the table's census, the sample and the training split's counts.
+    """Writes the examples of each split, the counts of the table, the sample and the training split's counts.
 
     Args:
         pieces: The table.
         reading: The config that names the columns to read.
-        config: The model's config, whose columns the census counts.
+        config: The model's config, whose columns are counted.
         outputs: Where to write.
     """
 
@@ -128,16 +128,16 @@ class WriteExamples(beam.PTransform):
 def _summarise(shard: shards.Shard, config: Config) -> tuple[int, tuple]:
     number, requests = shards.grouped(shard, config)
     check_production(config, [requests])
-    return number, (Census.of(requests), splits.SplitSummary.of(requests))
+    return number, (TableCounts.of(requests), splits.SplitSummary.of(requests))
 
 
 def _cuts(totals: tuple, config: Config, uri: str) -> tuple[splits.Cutoffs, float]:
     """Where the splits are cut, and the share of the requests that is sampled."""
-    census, summary = totals
-    census.require_pairs(config)
-    artifacts.write_json(uri, CENSUS, census.to_dict())
+    table_counts, summary = totals
+    table_counts.require_pairs(config)
+    artifacts.write_json(uri, TABLE_COUNTS, table_counts.to_dict())
     artifacts.write_json(uri, PERIOD, publishing.period(summary, config))
-    return summary.cutoffs(config), sampling.share(census)
+    return summary.cutoffs(config), sampling.share(table_counts)
 
 
 def _write(

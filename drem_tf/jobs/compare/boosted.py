@@ -90,7 +90,7 @@ class Boosted:
         ]
         columns = [code.fill_null(-1).to_numpy() for code in codes]
         columns += [requests.numbers(name) for name in self._config.features.numeric]
-        relative = requests.logits - requests.means(requests.logits)[requests.owners]
+        relative = requests.logits - requests.means(requests.logits)[requests.segment_ids]
         return np.column_stack([*columns, requests.logits, relative]).astype(np.float32)
 
     def _shown(self, chunks: Chunks) -> list[np.ndarray]:

@@ -15,8 +15,8 @@ from drem_tf.errors import InputError
 
 
 @dataclass(frozen=True)
-class Census:
-    """Mergeable counts; `Census()` is that of no rows. The mappings go by column and leave out zeros."""
+class TableCounts:
+    """Mergeable counts; `TableCounts()` is that of no rows. The mappings go by column and leave out zeros."""
 
     rows: int = 0
     requests: int = 0
@@ -30,7 +30,7 @@ class Census:
     ordered_requests: dict[str, int] = field(default_factory=dict)  # A constant task has none.
 
     @classmethod
-    def of(cls, requests: Requests) -> "Census":
+    def of(cls, requests: Requests) -> "TableCounts":
         if not len(requests):
             return cls()
         config, table, starts = requests.config, requests.table, requests.offsets[:-1]
@@ -54,16 +54,16 @@ class Census:
             ordered_requests=_counts(dict(zip(config.tasks, ordered.T, strict=True))),
         )
 
-    def merge(self, other: "Census") -> "Census":
+    def merge(self, other: "TableCounts") -> "TableCounts":
         merged: dict[str, Any] = {}
         for name in (each.name for each in fields(self)):
             ours, theirs = getattr(self, name), getattr(other, name)
             merged[name] = dict(Counter(ours) + Counter(theirs)) if isinstance(ours, dict) else ours + theirs
         merged["longest_request"] = max(self.longest_request, other.longest_request)
-        return Census(**merged)
+        return TableCounts(**merged)
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON values; `Census(**values)` reads them back."""
+        """JSON values; `TableCounts(**values)` reads them back."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def require_pairs(self, config: Config) -> None:
@@ -94,5 +94,5 @@ def _repeats(requests: Requests, column: str) -> int:
     items = requests.text(column).dictionary_encode()
     named = pc.not_equal(items.dictionary, "").to_numpy(zero_copy_only=False)
     codes = items.indices.to_numpy()
-    pairs = np.sort((requests.owners * len(named) + codes)[named[codes]])
+    pairs = np.sort((requests.segment_ids * len(named) + codes)[named[codes]])
     return int(np.count_nonzero(np.diff(pairs) == 0))
