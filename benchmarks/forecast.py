@@ -18,7 +18,8 @@ from scipy import special
 from benchmarks.timing import print_table
 from drem_tf import evaluation, feedback
 from drem_tf.data.simulator import simulate
-from drem_tf.evaluation import forecast, ranks
+from drem_tf.evaluation import ranks
+from drem_tf.evaluation.measures import forecast
 from drem_tf.noise import measure_noise
 
 TRAINING = 3000

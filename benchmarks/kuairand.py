@@ -24,7 +24,7 @@ from drem_tf.data import grouping
 from drem_tf.data.logs import Logs
 from drem_tf.data.requests import Requests
 from drem_tf.data.statistics import FeatureStatistics
-from drem_tf.evaluation.feedback_gauc import FeedbackGauc, user_keys
+from drem_tf.evaluation.measures.gauc import FeedbackGauc, user_keys
 from drem_tf.feedback import fitting
 from drem_tf.jobs.compare import runs
 from drem_tf.noise import measure_noise

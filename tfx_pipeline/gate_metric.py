@@ -15,7 +15,7 @@ from beam.merging import MergeFn
 from drem_tf import evaluation, serving
 from drem_tf.config import Config
 from drem_tf.evaluation import names
-from drem_tf.jobs.judging import Context
+from drem_tf.jobs.gating import GateInputs
 from drem_tf.noise import NoiseModel
 from tfx_pipeline import examples
 
@@ -45,7 +45,7 @@ class Measure(beam.DoFn):
 class Gate(tfma.metrics.Metric):
     """Gives `accepted` (1 or 0), the model's GAUCs, and as `results` the whole of metrics.json.
 
-    `context` is the JSON of a `judging.Context`.
+    `context` is the JSON of a `gating.GateInputs`.
     """
 
     def __init__(self, context: str, name: str = ACCEPTED) -> None:
@@ -68,7 +68,7 @@ class _Judge(MergeFn):
         self._context, self._keys = context, keys
 
     def extract_output(self, total: evaluation.Measurements) -> dict[tfma.metrics.MetricKey, Any]:
-        results = Context.model_validate_json(self._context).results(total)
+        results = GateInputs.model_validate_json(self._context).results(total)
         gaucs = [total.values(measure, names.MODEL).mean for measure in _GAUCS]
         values = [float(results["verdict"]["accepted"]), json.dumps(results), *gaucs]
         return dict(zip(self._keys, values, strict=True))

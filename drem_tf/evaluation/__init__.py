@@ -4,18 +4,18 @@ Nothing here needs TensorFlow.
 """
 
 from drem_tf.evaluation import formulas, gate, names
-from drem_tf.evaluation.feedback_gauc import FeedbackGauc
+from drem_tf.evaluation.accumulator import Measurements
+from drem_tf.evaluation.evaluator import measure, measure_all
 from drem_tf.evaluation.formulas import Scorer
-from drem_tf.evaluation.measurements import Measurements
-from drem_tf.evaluation.measuring import measure, measure_all
-from drem_tf.evaluation.record import Record
-from drem_tf.evaluation.summary import results, summarise
-from drem_tf.evaluation.user_values import UserValues
+from drem_tf.evaluation.gate.incumbent import IncumbentSummary
+from drem_tf.evaluation.intervals import UserValues
+from drem_tf.evaluation.measures.gauc import FeedbackGauc
+from drem_tf.evaluation.metrics_json import results, summarise
 
 __all__ = [
     "FeedbackGauc",
+    "IncumbentSummary",
     "Measurements",
-    "Record",
     "Scorer",
     "UserValues",
     "formulas",

@@ -10,9 +10,10 @@ from drem_tf import evaluation, feedback, report, serving
 from drem_tf.config import Config, ConfigLike
 from drem_tf.data.logs import Logs, Source
 from drem_tf.errors import InputError
-from drem_tf.evaluation import drift, names
+from drem_tf.evaluation import names
+from drem_tf.evaluation.measures import drift
 from drem_tf.io import files
-from drem_tf.jobs import folders, judging
+from drem_tf.jobs import folders, gating
 from drem_tf.noise import measure_noise
 from drem_tf.serving import versions
 
@@ -20,8 +21,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation(report.Judgement):
-    """What `evaluate` returns: a `Judgement`, and the path of its `report` if one was written."""
+class Evaluation(report.ModelResult):
+    """What `evaluate` returns: a `ModelResult`, and the path of its `report` if one was written."""
 
     report: str | None = None
 
@@ -72,9 +73,9 @@ def evaluate(
         chunks = (served.respelled(requests)[0] for requests in logs.all())
         measured = evaluation.measure_all(chunks, {names.MODEL: served}, noise, config, heads=heads)
 
-    history, earlier = then["history"] if then else [], judging.stored_noise(served.folder)
+    history, earlier = then["history"] if then else [], gating.stored_noise(served.folder)
     results = evaluation.results(measured, config, noise, logs.table_counts, history, earlier=earlier)
-    results |= judging.describe(served) | {"drift": drift.between(then, results) if then else []}
+    results |= gating.describe(served) | {"drift": drift.between(then, results) if then else []}
     if then and all(
         then["census"][count] == results["census"][count] for count in ("rows", "requests", "shown_rows")
     ):

@@ -16,7 +16,7 @@ from drem_tf.data.requests import Requests
 from drem_tf.data.splits import SplitSummary
 from drem_tf.errors import InputError
 from drem_tf.io import files
-from drem_tf.jobs import folders, judging, publishing
+from drem_tf.jobs import folders, gating, publishing
 from drem_tf.jobs.outcome import Outcome
 from drem_tf.jobs.publishing import days, incumbents
 from drem_tf.models import FeatureStatistics, check_options
@@ -85,7 +85,7 @@ def fit(
             log.info("Evaluating on the test requests")
             incumbent = incumbents.find(out, simulated)
             test = _test_requests(data, logs, incumbent)
-            results = judging.judge(test, exported, incumbent, config, logs.table_counts, history)
+            results = gating.run_gate(test, exported, incumbent, config, logs.table_counts, history)
             lineage = publishing.Lineage(
                 incumbents.identity(incumbent), simulated, days.date_of(data), _period(logs)
             )

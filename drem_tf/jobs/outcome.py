@@ -12,12 +12,12 @@ from typing import Any
 from drem_tf.io import files
 from drem_tf.jobs import publishing
 from drem_tf.jobs.score import Model, load
-from drem_tf.report import Judgement
+from drem_tf.report import ModelResult
 from drem_tf.serving import versions
 
 
 @dataclass(frozen=True, repr=False)
-class Outcome(Judgement):
+class Outcome(ModelResult):
     """A trained model with its verdict, whether or not it was published. A notebook shows it as a table.
 
     Attributes:

@@ -10,7 +10,7 @@ from drem_tf.data import grouping
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
 from drem_tf.evaluation import formulas, names
-from drem_tf.evaluation.feedback_gauc import FeedbackGauc
+from drem_tf.evaluation.measures.gauc import FeedbackGauc
 from drem_tf.feedback import Heads
 from drem_tf.noise import NoiseModel
 

@@ -6,7 +6,7 @@ from scipy import special
 
 from drem_tf import evaluation
 from drem_tf.data.simulator import simulate
-from drem_tf.evaluation import forecast
+from drem_tf.evaluation.measures import forecast
 from tests.evaluation.scenes import KnownHeads, Linear, configured, flat_noise, requests_of, with_columns
 
 MODEL = Linear([0.2, 1])

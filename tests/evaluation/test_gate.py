@@ -8,7 +8,7 @@ from drem_tf import evaluation
 from drem_tf.data.hashing import mix, uniform
 from drem_tf.data.simulator import simulate
 from drem_tf.data.table_counts import TableCounts
-from drem_tf.evaluation import Record, gate
+from drem_tf.evaluation import IncumbentSummary, gate
 from drem_tf.noise import measure_noise
 from tests.evaluation.scenes import KnownHeads, Linear, configured, flat_noise, requests_of, with_columns
 
@@ -29,7 +29,7 @@ def earlier(requests):
 
 @pytest.fixture(scope="module")
 def record(requests, earlier):
-    return Record.of(results(requests, earlier))
+    return IncumbentSummary.of(results(requests, earlier))
 
 
 def measured(requests, model=GOOD, incumbent=None, heads=HEADS):
@@ -341,7 +341,7 @@ def test_the_training_requests_show_a_broken_task_that_a_small_test_set_cannot(r
 
 def test_a_day_that_shows_nothing_does_not_erase_what_worked(requests, earlier, record):
     silent = flat_noise(requests.config)
-    second = Record.of(results(requests, silent, earlier=earlier, record=record))
+    second = IncumbentSummary.of(results(requests, silent, earlier=earlier, record=record))
     assert not judge(broken(requests, [1], "shuffled"), earlier=silent, record=second).accepted
 
 

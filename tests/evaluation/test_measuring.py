@@ -15,8 +15,9 @@ from sklearn import metrics
 
 from drem_tf import evaluation, feedback, ops
 from drem_tf.data.simulator import simulate
-from drem_tf.evaluation import measuring, names, ranking_metrics, scoring
-from drem_tf.evaluation.feedback_gauc import Feedback
+from drem_tf.evaluation import evaluator, names, scoring
+from drem_tf.evaluation.measures import ranking_metrics
+from drem_tf.evaluation.measures.gauc import Feedback
 from drem_tf.noise import NoiseModel, measure_noise
 from tests.evaluation.scenes import KnownHeads, Linear, flat_noise, requests_of, with_columns
 
@@ -129,9 +130,9 @@ def test_the_mean_uses_the_task_weights_and_skips_tasks_with_no_value():
     assert values.mean == 0.75
 
 
-@pytest.mark.parametrize("cells", [measuring.MAX_CELLS, 150])
+@pytest.mark.parametrize("cells", [evaluator.MAX_CELLS, 150])
 def test_chunks_and_their_order_change_nothing(logs, monkeypatch, cells):
-    monkeypatch.setattr(measuring, "MAX_CELLS", cells)
+    monkeypatch.setattr(evaluator, "MAX_CELLS", cells)
     requests, noise = logs
     measure = functools.partial(
         evaluation.measure, scorers={"model": Linear([1, 2, 3])}, noise=noise, heads=KnownHeads(3)

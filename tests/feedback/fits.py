@@ -6,7 +6,7 @@ import pyarrow as pa
 from drem_tf.data.requests import Requests
 from drem_tf.data.simulator import simulate
 from drem_tf.data.statistics import FeatureStatistics
-from drem_tf.evaluation.feedback_gauc import FeedbackGauc
+from drem_tf.evaluation.measures.gauc import FeedbackGauc
 from drem_tf.feedback import fitting
 from drem_tf.noise import NoiseModel
 

@@ -148,7 +148,7 @@ def test_a_raw_score_of_grades_has_a_calibration_only_after_the_heads():
 
 
 def test_a_judgement_prints_briefly_and_gives_frames_and_a_plot(results):
-    judgement = report.Judgement(results)
+    judgement = report.ModelResult(results)
     assert len(repr(judgement)) < 300
     table, lead = judgement.table(), results["evaluation"]["measures"]["feedback_gauc"]["leads"]["baseline"]
     assert list(table.index) == ["pctr", "pvtr", "weighted mean"]
@@ -166,7 +166,7 @@ def test_simulated_logs_and_a_forced_model_are_announced(results):
         "simulated": True,
         "verdict": results["verdict"] | {"accepted": False, "forced": True},
     }
-    for text in Page(report.Judgement(marked)._repr_html_()).text, printed(terminal.summary(marked)):
+    for text in Page(report.ModelResult(marked)._repr_html_()).text, printed(terminal.summary(marked)):
         assert "These logs are simulated" in text
         assert "Refused, but published with --force." in text
 

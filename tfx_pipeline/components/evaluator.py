@@ -13,7 +13,7 @@ from drem_tf.config import Config
 from drem_tf.data.table_counts import TableCounts
 from drem_tf.evaluation import names
 from drem_tf.io import files
-from drem_tf.jobs.judging import Context
+from drem_tf.jobs.gating import GateInputs
 from tfx_pipeline import artifacts, gate_metric, lineage, progress
 from tfx_pipeline import examples as coding
 from tfx_pipeline.components import example_gen, noise_gen, trainer
@@ -33,7 +33,7 @@ def Evaluator(
     progress.announce("Evaluator")
     candidate, rival = os.path.join(model.uri, trainer.SAVED_MODEL), lineage.locate(incumbent)
     models = {names.MODEL: candidate} | ({names.INCUMBENT: rival} if rival else {})
-    context = Context.of(
+    context = GateInputs.of(
         serving.ServedModel(candidate),
         rival,
         TableCounts(**artifacts.read_json(examples.uri, example_gen.TABLE_COUNTS)),

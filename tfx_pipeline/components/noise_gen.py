@@ -13,7 +13,7 @@ from beam.noise import WriteNoiseStatistics, read_statistics
 from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.data.requests import Requests
-from drem_tf.evaluation.prediction_checks import stopped_working
+from drem_tf.evaluation.gate.prediction_checks import stopped_working
 from drem_tf.noise import NoiseModel, NoiseStatistics, estimate
 from tfx_pipeline import artifacts, lineage, progress
 from tfx_pipeline import examples as coding

@@ -17,7 +17,7 @@ from drem_tf.data.hashing import hash_text
 from drem_tf.data.logs import Logs, Source
 from drem_tf.errors import InputError
 from drem_tf.evaluation import names
-from drem_tf.evaluation.measuring import STRENGTHS
+from drem_tf.evaluation.evaluator import STRENGTHS
 from drem_tf.feedback import fitting
 from drem_tf.io import files
 from drem_tf.jobs import folders

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from drem_tf.evaluation import Measurements, names
-from drem_tf.evaluation.summary import measure_titles
+from drem_tf.evaluation.metrics_json import measure_titles
 from drem_tf.jobs.compare.runs import Entry
 
 FORMAT_VERSION = 1

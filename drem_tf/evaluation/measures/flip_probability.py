@@ -8,8 +8,8 @@ from scipy import special
 
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation import pairs
-from drem_tf.evaluation.measurements import Measurements
-from drem_tf.evaluation.user_values import ratio
+from drem_tf.evaluation.accumulator import Measurements
+from drem_tf.evaluation.intervals import ratio
 from drem_tf.noise import NoiseModel
 
 FLIP_BUCKETS = 10

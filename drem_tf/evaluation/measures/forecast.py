@@ -23,9 +23,9 @@ from scipy import special
 from drem_tf.data.hashing import mix
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation import ranks
-from drem_tf.evaluation.feedback_gauc import FeedbackModel, user_keys
+from drem_tf.evaluation.accumulator import Measurements
 from drem_tf.evaluation.grouped_sums import adder
-from drem_tf.evaluation.measurements import Measurements
+from drem_tf.evaluation.measures.gauc import FeedbackModel, user_keys
 
 # Users are hashed into this many groups, and the interval is a jackknife that leaves out one at a time.
 _GROUPS = 100

@@ -9,10 +9,11 @@ import numpy as np
 
 from drem_tf.config import Config
 from drem_tf.data.table_counts import TableCounts
-from drem_tf.evaluation import calibration, drift, drivers, forecast, gate, heat_map, names, top_of_list
-from drem_tf.evaluation.measurements import Measurements
-from drem_tf.evaluation.measuring import feedback_cutoff
-from drem_tf.evaluation.record import Record
+from drem_tf.evaluation import gate, names
+from drem_tf.evaluation.accumulator import Measurements
+from drem_tf.evaluation.evaluator import feedback_cutoff
+from drem_tf.evaluation.gate.incumbent import IncumbentSummary
+from drem_tf.evaluation.measures import attribution, calibration, drift, flip_probability, forecast, top_k
 from drem_tf.noise import NoiseModel
 
 FORMAT_VERSION = 1
@@ -30,7 +31,7 @@ def results(
     history: Sequence[Mapping[str, float]],
     faults: Sequence[str] = (),
     earlier: NoiseModel | None = None,
-    record: Record | None = None,
+    record: IncumbentSummary | None = None,
 ) -> dict[str, Any]:
     """The content of metrics.json, from which the report is drawn.
 
@@ -94,7 +95,7 @@ def summarise(measurements: Measurements, config: Config) -> dict[str, Any]:
             for column, value, part in measurements.slices()
         ],
     }
-    for part in forecast, calibration, heat_map, top_of_list, drivers, drift:
+    for part in forecast, calibration, flip_probability, top_k, attribution, drift:
         summary |= part.summarise(measurements)
     return plain(summary)
 

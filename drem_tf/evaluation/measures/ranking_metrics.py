@@ -3,7 +3,7 @@
 import numpy as np
 
 from drem_tf.evaluation import names, ranks
-from drem_tf.evaluation.feedback_gauc import Feedback
+from drem_tf.evaluation.measures.gauc import Feedback
 
 # A request's weight is a product over its rows, which in a long list could otherwise outweigh all the others.
 _MAX_LOG_WEIGHT = 3.0

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Judgement:
+class ModelResult:
     """The gate's verdict on a model, and the measurements behind it. A notebook shows it as a table.
 
     Attributes:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from drem_tf.config import Config
-from drem_tf.evaluation import comparisons, names, prediction_checks
-from drem_tf.evaluation.comparisons import Check
-from drem_tf.evaluation.measurements import MAX_SLICE_VALUES, Measurements
-from drem_tf.evaluation.record import FORCE, Record
+from drem_tf.evaluation import names
+from drem_tf.evaluation.accumulator import MAX_SLICE_VALUES, Measurements
+from drem_tf.evaluation.gate import comparisons, prediction_checks
+from drem_tf.evaluation.gate.comparisons import Check
+from drem_tf.evaluation.gate.incumbent import FORCE, IncumbentSummary
 from drem_tf.noise import NoiseModel
 
 FEW_USERS = 100
@@ -51,7 +52,7 @@ def judge(
     earlier: NoiseModel | None = None,
     *,
     noise: NoiseModel | None = None,
-    record: Record | None = None,
+    record: IncumbentSummary | None = None,
 ) -> Verdict:
     """Judges the scorer "model" against production and the incumbent.
 
@@ -129,7 +130,7 @@ def _unusable_incumbent(measurements: Measurements) -> str | None:
 
 
 def _caveats(
-    measurements: Measurements, config: Config, measure: str, record: Record | None
+    measurements: Measurements, config: Config, measure: str, record: IncumbentSummary | None
 ) -> Iterator[str]:
     production = measurements.production
     users = dict(zip(config.tasks, measurements.values(names.FEEDBACK_GAUC, names.MODEL).users, strict=True))

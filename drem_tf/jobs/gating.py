@@ -10,13 +10,13 @@ from drem_tf.config import Config
 from drem_tf.data.requests import Requests
 from drem_tf.data.table_counts import TableCounts
 from drem_tf.evaluation import names
-from drem_tf.evaluation.summary import plain
+from drem_tf.evaluation.metrics_json import plain
 from drem_tf.noise import NoiseModel
 
 History = Sequence[Mapping[str, Any]]
 
 
-class Context(pydantic.BaseModel):
+class GateInputs(pydantic.BaseModel):
     """What the verdict and the report need besides measurements. It reaches TFMA's workers as JSON."""
 
     model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
@@ -26,7 +26,7 @@ class Context(pydantic.BaseModel):
     history: list[dict[str, Any]]
     faults: list[str]
     earlier: NoiseModel | None
-    record: evaluation.Record | None
+    record: evaluation.IncumbentSummary | None
     description: dict[str, Any]
 
     @classmethod
@@ -37,7 +37,7 @@ class Context(pydantic.BaseModel):
         table_counts: TableCounts,
         history: History,
         faults: Sequence[str] = (),
-    ) -> "Context":
+    ) -> "GateInputs":
         """For a new export, which also goes through the serving checks. `incumbent` is a folder."""
         described = describe(model)
         return cls(
@@ -46,7 +46,9 @@ class Context(pydantic.BaseModel):
             history=plain(history),
             faults=[*serving.check(model), *described["tuning"].get("faults", ()), *faults],
             earlier=stored_noise(incumbent) if incumbent else None,
-            record=evaluation.Record.of(serving.read_extra(incumbent, "metrics.json")) if incumbent else None,
+            record=evaluation.IncumbentSummary.of(serving.read_extra(incumbent, "metrics.json"))
+            if incumbent
+            else None,
             description=described,
         )
 
@@ -56,7 +58,7 @@ class Context(pydantic.BaseModel):
         return evaluation.results(measurements, measurements.config, *known) | self.description
 
 
-def judge(
+def run_gate(
     test: Iterable[Requests],
     model: str,
     incumbent: str | None,
@@ -67,7 +69,7 @@ def judge(
     """The content of metrics.json for the SavedModel in the folder `model`, on chunks of `test` requests."""
     scorers = {names.MODEL: serving.ServedModel(model)}
     scorers |= {names.INCUMBENT: serving.ServedModel(incumbent)} if incumbent else {}
-    context = Context.of(scorers[names.MODEL], incumbent, table_counts, history)
+    context = GateInputs.of(scorers[names.MODEL], incumbent, table_counts, history)
     return context.results(evaluation.measure_all(test, scorers, context.noise, config))
 
 

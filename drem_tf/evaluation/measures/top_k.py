@@ -9,9 +9,9 @@ from drem_tf.data.hashing import hash_text
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import from_logits
 from drem_tf.evaluation import ranks
+from drem_tf.evaluation.accumulator import Measurements
 from drem_tf.evaluation.grouped_sums import GroupedSums
-from drem_tf.evaluation.measurements import Measurements
-from drem_tf.evaluation.user_values import ratio
+from drem_tf.evaluation.intervals import ratio
 
 _MAX_ITEMS = 200_000
 # The share of items, by how often they are candidates, that is not the long tail.

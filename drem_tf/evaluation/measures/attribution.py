@@ -6,8 +6,8 @@ import numpy as np
 
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation import pairs
-from drem_tf.evaluation.measurements import Measurements
-from drem_tf.evaluation.user_values import ratio
+from drem_tf.evaluation.accumulator import Measurements
+from drem_tf.evaluation.intervals import ratio
 
 
 def measure(requests: Requests, scores: np.ndarray, model: Any) -> dict:

@@ -8,7 +8,7 @@ import numpy as np
 
 from drem_tf.config import Config
 from drem_tf.evaluation import names
-from drem_tf.evaluation.measurements import Measurements
+from drem_tf.evaluation.accumulator import Measurements
 
 FORCE = "publish with --force if the change is meant"
 
@@ -20,7 +20,7 @@ _TOO_FEW_USERS = 30
 
 
 @dataclass(frozen=True)
-class Record:
+class IncumbentSummary:
     """The facts in the incumbent's metrics.json that bind its successor.
 
     Attributes:
@@ -42,7 +42,7 @@ class Record:
     sliced_by: frozenset[str]
 
     @classmethod
-    def of(cls, results: Mapping[str, Any]) -> "Record":
+    def of(cls, results: Mapping[str, Any]) -> "IncumbentSummary":
         """From the content of metrics.json, as any release wrote it."""
         evaluation, verdict = results["evaluation"], results["verdict"]
         columns = [part["column"] for part in evaluation["slices"]]

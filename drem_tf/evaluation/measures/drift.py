@@ -7,8 +7,8 @@ import numpy as np
 
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation import names
-from drem_tf.evaluation.measurements import Measurements
-from drem_tf.evaluation.user_values import ratio
+from drem_tf.evaluation.accumulator import Measurements
+from drem_tf.evaluation.intervals import ratio
 
 Results = Mapping[str, Any]
 

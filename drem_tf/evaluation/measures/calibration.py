@@ -7,8 +7,8 @@ from scipy import special
 
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import from_logits
-from drem_tf.evaluation.feedback_gauc import FeedbackModel
-from drem_tf.evaluation.measurements import Measurements
+from drem_tf.evaluation.accumulator import Measurements
+from drem_tf.evaluation.measures.gauc import FeedbackModel
 
 STAGES = ("before", "after")
 # Rows are summed in fixed, narrow bins of the logit (or logarithm), which merge across chunks.

@@ -11,9 +11,9 @@ from scipy import special
 
 from drem_tf.config import Config
 from drem_tf.evaluation import names
-from drem_tf.evaluation.measurements import Measurements
-from drem_tf.evaluation.record import Record
-from drem_tf.evaluation.user_values import UserValues
+from drem_tf.evaluation.accumulator import Measurements
+from drem_tf.evaluation.gate.incumbent import IncumbentSummary
+from drem_tf.evaluation.intervals import UserValues
 from drem_tf.noise import NoiseModel, TaskNoise
 from drem_tf.noise.model import Z90
 
@@ -35,7 +35,10 @@ class Findings:
 
 
 def inspect(
-    measurements: Measurements, noise: NoiseModel | None, earlier: NoiseModel | None, record: Record | None
+    measurements: Measurements,
+    noise: NoiseModel | None,
+    earlier: NoiseModel | None,
+    record: IncumbentSummary | None,
 ) -> Findings:
     """Checks the test requests and their training `noise`, against what was `earlier` and is on `record`."""
     config, found = measurements.config, Findings()

@@ -20,7 +20,7 @@ from scipy import sparse
 from drem_tf.data.hashing import hash_text
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation import pairs, ranks
-from drem_tf.evaluation.user_values import UserValues, ratio
+from drem_tf.evaluation.intervals import UserValues, ratio
 
 # Position effects are cut off here, so that no row weighs more than about 50 others.
 _MAX_EFFECT = 4.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from drem_tf.config import Config
 from drem_tf.evaluation import names
-from drem_tf.evaluation.measurements import Measurements
+from drem_tf.evaluation.accumulator import Measurements
 
 # How often chance may fail an equally good model in each group of checks: 3% in all. A group's checks share
 # its rate (Bonferroni), so that many slices or tasks do not blunt the checks that matter most.

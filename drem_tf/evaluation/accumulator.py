@@ -9,9 +9,9 @@ from scipy import sparse
 
 from drem_tf.config import Config
 from drem_tf.evaluation import names
-from drem_tf.evaluation.feedback_gauc import gauc_weights
 from drem_tf.evaluation.grouped_sums import GroupedSums, adder, run_starts
-from drem_tf.evaluation.user_values import UserValues, ratio
+from drem_tf.evaluation.intervals import UserValues, ratio
+from drem_tf.evaluation.measures.gauc import gauc_weights
 
 # Of each slice column, only the values with the most requests are judged and reported.
 MAX_SLICE_VALUES = 100

@@ -10,24 +10,20 @@ from drem_tf.config import Config
 from drem_tf.data import columns
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.requests import Requests
-from drem_tf.evaluation import (
-    calibration,
-    drift,
-    drivers,
-    forecast,
-    formulas,
-    heat_map,
-    names,
-    pairs,
-    ranking_metrics,
-    ranks,
-    scoring,
-    top_of_list,
-)
-from drem_tf.evaluation.feedback_gauc import Feedback, FeedbackModel, impressions, user_keys
+from drem_tf.evaluation import formulas, names, pairs, ranks, scoring
+from drem_tf.evaluation.accumulator import Measurements
 from drem_tf.evaluation.formulas import Scorer
 from drem_tf.evaluation.grouped_sums import GroupedSums, adder
-from drem_tf.evaluation.measurements import Measurements
+from drem_tf.evaluation.measures import (
+    attribution,
+    calibration,
+    drift,
+    flip_probability,
+    forecast,
+    ranking_metrics,
+    top_k,
+)
+from drem_tf.evaluation.measures.gauc import Feedback, FeedbackModel, impressions, user_keys
 from drem_tf.noise import NoiseModel
 
 STRENGTHS = (0.0, 0.5, 1.0, 2.0)
@@ -111,12 +107,12 @@ def measure(
     items = None
     if for_report:
         clean = dict(zip(scorers, scores.T, strict=True))
-        top, items = top_of_list.measure(requests, clean, noisy, production)
-        totals |= top | heat_map.measure(requests, noise, noisy)
+        top, items = top_k.measure(requests, clean, noisy, production)
+        totals |= top | flip_probability.measure(requests, noise, noisy)
         if own_heads := getattr(model, "heads", None):
             totals |= drift.measure(requests, own_heads.features)
         if hasattr(model, "explain"):
-            totals |= drivers.measure(requests, clean[names.MODEL], model)
+            totals |= attribution.measure(requests, clean[names.MODEL], model)
         if heads is not None and expected is not None:
             totals |= calibration.measure(requests, heads)
             if model is not None:
