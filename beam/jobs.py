@@ -16,7 +16,7 @@ from beam.scoring import WriteScores
 from drem_tf.config import Config
 from drem_tf.errors import InputError
 from drem_tf.io import files, folders, reader, writer
-from drem_tf.jobs.score import Model
+from drem_tf.jobs.score import TrainedModel
 from drem_tf.noise import NoiseModel, NoiseStatistics, estimate
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def score(
     pipeline = beam.Pipeline(argv=runners.arguments(beam_args))
     if folders.would_hold(data, parts.path(out, 0)):
         raise InputError(f"{out} would hold some of the files to be scored. Write the scores outside {data}.")
-    pieces, loaded = reader.pieces(data), Model(files.absolute(model), weights)
+    pieces, loaded = reader.pieces(data), TrainedModel(files.absolute(model), weights)
     config = loaded.reading_config(pieces, decimal, encoding)
     shards.check(pieces, config)
     with parts.replacing(out, pieces, config.data.encoding) as paths, runners.running(pipeline):

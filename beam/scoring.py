@@ -58,19 +58,19 @@ class _Score(beam.DoFn):
         self._path, self._weights, self._config, self._explain = model, weights, config, explain
 
     def setup(self) -> None:
-        self._model = score.Model(self._path, self._weights)
+        self._model = score.TrainedModel(self._path, self._weights)
 
     def process(self, shard: shards.Shard) -> Iterator[tuple[int, bytes]]:
         number, requests = shards.grouped(shard, self._config)
         added = _in_order(self._model.scored(requests, self._explain, warn=number == 0))
         pieces = np.unique(added[score.ROW].to_numpy() >> _ROW_BITS, return_index=True, return_counts=True)
         for piece, start, rows in zip(*pieces, strict=True):
-            yield int(piece), spill.pack(added.slice(start, rows), "lz4")
+            yield int(piece), spill.serialize(added.slice(start, rows), "lz4")
 
 
 def _write(scores: shards.Shard, pieces: list[Piece], config: Config, paths: list[str]) -> None:
     number, parts = scores
-    added, path = _in_order(spill.unpack(parts)).drop([score.ROW]), paths[number]
+    added, path = _in_order(spill.deserialize(parts)).drop([score.ROW]), paths[number]
     with files.replacing(path, sources=[pieces[number].path]) as file:
         writer.write(passthrough.extended([pieces[number]], config, added, path), file, path)
 

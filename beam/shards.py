@@ -14,7 +14,7 @@ from drem_tf.data import columns, grouping, logs
 from drem_tf.data.requests import Requests
 from drem_tf.io import files, reader
 from drem_tf.io.pieces import Piece
-from drem_tf.io.spill import Spill, pack, unpack
+from drem_tf.io.spill import Spill, deserialize, serialize
 
 # A shard's number, and its rows: as packed tables, or as the name of the spill that holds them.
 Shard = tuple[int, Iterable[bytes | str]]
@@ -23,14 +23,14 @@ Reader = Callable[[Piece, Config], Iterable[pa.Table]]
 # Beam's in-process runner would keep several copies of the whole shuffle in memory. There the tables wait on
 # disk instead, for as long as their pipeline exists.
 _spills: dict[str, Spill] = {}
-# The key under which each file's `logs.opening` is shuffled. DaskRunner would get a second output wrong.
+# The key that shuffles each file's `logs.first_rows_digest`. DaskRunner would get a second output wrong.
 _OPENINGS = -1
 
 
 def plan(data: files.Path, config: Config) -> tuple[list[Piece], Config]:
     """The table's pieces, and the config with which every worker reads them alike."""
     pieces = reader.pieces(files.absolute(data))
-    config = columns.settled(pieces, config)
+    config = columns.infer_formats(pieces, config)
     check(pieces, config)
     return pieces, config
 
@@ -69,7 +69,7 @@ class ReadShards(beam.PTransform):
 def grouped(shard: Shard, config: Config) -> tuple[int, Requests]:
     number, parts = shard
     parts = list(parts)
-    table = _spills[parts[0]].get(number) if isinstance(parts[0], str) else unpack(parts)
+    table = _spills[parts[0]].get(number) if isinstance(parts[0], str) else deserialize(parts)
     return number, grouping.group(table, config)
 
 
@@ -92,9 +92,9 @@ def _parts(
 ) -> Iterator[tuple[int, bytes | str]]:
     own = columns.schema(config).names  # Not the rows' numbers, which `read` may add.
     for batch, table in enumerate(read(piece, config)):
-        if not (batch or piece.first_row) and (digest := logs.opening(table.select(own))):
+        if not (batch or piece.first_row) and (digest := logs.first_rows_digest(table.select(own))):
             yield _OPENINGS, f"{digest} {piece.path}"
         for shard, part in grouping.partition(table, config, shards):
             if spill:
                 _spills[spill].add(shard, part)
-            yield shard, spill or pack(part, "lz4")
+            yield shard, spill or serialize(part, "lz4")

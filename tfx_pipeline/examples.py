@@ -91,7 +91,7 @@ class Chunks:
     also: Sequence[str] = ()
 
     def __iter__(self) -> Iterator[Requests]:
-        return logs.ahead(grouping.evenly(self._parsed()))
+        return logs.prefetch(grouping.rechunk(self._parsed()))
 
     def _parsed(self) -> Iterator[Requests]:
         held: list[bytes] = []

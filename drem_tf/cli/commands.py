@@ -117,7 +117,7 @@ def compare(args: Namespace, console: Console) -> None:
 
 
 def data(args: Namespace, console: Console) -> None:
-    from drem_tf.jobs import kuairand
+    from drem_tf.data import kuairand
 
     table, config = kuairand.prepare(args.folder, args.out, args.seed)
     console.out(f"{kuairand.CREDIT}\n\nTable   {table}\nConfig  {config}")

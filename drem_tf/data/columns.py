@@ -78,7 +78,7 @@ def require(piece: Piece, config: Config) -> None:
         _find(name, names, piece.path)
 
 
-def settled(source: Sequence[Piece] | pa.Table, config: Config) -> Config:
+def infer_formats(source: Sequence[Piece] | pa.Table, config: Config) -> Config:
     """Decides the decimal mark and the order of dates once, for all of a table.
 
     It reads as far as the first values that tell, and nothing where the files' own types do.

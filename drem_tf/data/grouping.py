@@ -99,7 +99,7 @@ def recurring(times: np.ndarray, offsets: np.ndarray) -> int | None:
     return int(np.nanargmax(last - first)) if 2 * stamps <= len(times) else None
 
 
-def evenly(chunks: Iterable[Requests]) -> Iterator[Requests]:
+def rechunk(chunks: Iterable[Requests]) -> Iterator[Requests]:
     """The same requests in chunks of about a shard's rows, cut in the same places however they came."""
     held: list[Requests] = []
     for requests in chunks:

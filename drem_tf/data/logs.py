@@ -22,7 +22,7 @@ from drem_tf.io.pieces import Piece
 from drem_tf.io.spill import Spill
 
 # A path (file, folder or glob), a pandas DataFrame or an Arrow table.
-Source = Any
+TableLike = Any
 Item = TypeVar("Item")
 
 _SHARDS_IN_MEMORY = 2
@@ -31,7 +31,7 @@ _OPENING_ROWS = 8  # Two files that start with so many equal rows hold the same 
 _logger = logging.getLogger(__name__)
 
 
-class Chunks:
+class RequestStore:
     """Chunks of whole requests, none empty, that can be gone through any number of times.
 
     They depend on the rows alone, and so does training: not on the files' format, size or order.
@@ -49,7 +49,7 @@ class Chunks:
 
     def __iter__(self) -> Iterator[Requests]:
         stored = enumerate(self._offsets)
-        return grouping.evenly(
+        return grouping.rechunk(
             Requests(self._tables.get(at), offsets, self._config) for at, offsets in stored
         )
 
@@ -60,7 +60,7 @@ class Chunks:
 class Logs:
     """Reads, checks and groups a table. Use it in a `with` block, which frees what was spilled to disk."""
 
-    def __init__(self, source: Source, config: Config) -> None:
+    def __init__(self, source: TableLike, config: Config) -> None:
         self.config = config
         tables, shards = checked(source, config)
         self._on_disk = shards > _SHARDS_IN_MEMORY
@@ -82,17 +82,17 @@ class Logs:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def all(self) -> Chunks:
+    def all(self) -> RequestStore:
         return self._all
 
-    def split(self, name: str) -> Chunks:
+    def split(self, name: str) -> RequestStore:
         """One of `SPLITS`. A table with no pairs, or too small to split, is refused."""
         if name not in splits.SPLITS:
             raise InputError(f"{name!r} is not a split. {suggest(name, splits.SPLITS)}")
         return self._splits[name]
 
     @functools.cached_property
-    def _splits(self) -> dict[str, Chunks]:
+    def _splits(self) -> dict[str, RequestStore]:
         self.table_counts.require_pairs(self.config)
         summary = functools.reduce(splits.SplitSummary.merge, map(splits.SplitSummary.of, self._all))
         cutoffs = summary.cutoffs(self.config)
@@ -102,11 +102,11 @@ class Logs:
                 parts[name].append(part)
         return parts
 
-    def _chunks(self) -> Chunks:
-        return self._stack.enter_context(contextlib.closing(Chunks(self.config, self._on_disk)))
+    def _chunks(self) -> RequestStore:
+        return self._stack.enter_context(contextlib.closing(RequestStore(self.config, self._on_disk)))
 
 
-def load(source: Source, config: ConfigLike) -> Requests:
+def load(source: TableLike, config: ConfigLike) -> Requests:
     """Reads, checks and groups the whole of a table that fits in memory.
 
     Args:
@@ -135,17 +135,17 @@ def grouped(tables: Iterable[pa.Table], config: Config, shards: int) -> Iterator
             yield grouping.group(spill.get(shard), config)
 
 
-def checked(source: Source, config: Config) -> tuple[Iterator[pa.Table], int]:
+def checked(source: TableLike, config: Config) -> tuple[Iterator[pa.Table], int]:
     """The source's checked rows, and the number of shards that they need."""
     if isinstance(source, str | os.PathLike):
         pieces = reader.pieces(source)
-        return ahead(checked_files(pieces, columns.settled(pieces, config))), grouping.shard_count(
+        return prefetch(checked_files(pieces, columns.infer_formats(pieces, config))), grouping.shard_count(
             pieces, config
         )
     table = frames.to_arrow(source, columns.needed(config))
     if not len(table):
         raise InputError("The table holds no rows.")
-    config = columns.settled(table, config)
+    config = columns.infer_formats(table, config)
     starts = range(0, len(table), reader.BATCH_ROWS)
     tables = (columns.conform(table.slice(at, reader.BATCH_ROWS), config, first_row=at) for at in starts)
     return tables, grouping.shards_for(len(table))
@@ -161,7 +161,7 @@ def checked_files(pieces: list[Piece], config: Config) -> Iterator[pa.Table]:
     openings: dict[str, str] = {}
     for piece in pieces:
         for batch, table in enumerate(columns.read_checked(piece, config)):
-            if not batch and not piece.first_row and (digest := opening(table)):
+            if not batch and not piece.first_row and (digest := first_rows_digest(table)):
                 refuse_copies([openings.setdefault(digest, piece.path), piece.path])
             waiting.append(table)
             rows, waiting_rows = rows + len(table), waiting_rows + len(table)
@@ -174,7 +174,7 @@ def checked_files(pieces: list[Piece], config: Config) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting).combine_chunks()
 
 
-def opening(table: pa.Table) -> str | None:
+def first_rows_digest(table: pa.Table) -> str | None:
     """A digest of a file's first checked rows, or None if they are too few or too alike to tell it by.
 
     A copy, a backup or an earlier export may have any name and format, but it has the same first rows.
@@ -184,7 +184,7 @@ def opening(table: pa.Table) -> str | None:
 
 
 def refuse_copies(paths: Iterable[str]) -> None:
-    """Refuses files that have one `opening`, if there are several."""
+    """Refuses files that have one `first_rows_digest`, if there are several."""
     first, *others = sorted(set(paths))
     if others:
         raise InputError(
@@ -193,7 +193,7 @@ def refuse_copies(paths: Iterable[str]) -> None:
         )
 
 
-def ahead(items: Iterable[Item]) -> Iterator[Item]:
+def prefetch(items: Iterable[Item]) -> Iterator[Item]:
     """The same items, each made in a second thread while the one before it is in use.
 
     The first is made in this thread, where Ctrl-C can stop it, as it may take a whole pass over the table.

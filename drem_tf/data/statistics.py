@@ -88,20 +88,20 @@ class FeatureCounts:
 
     config: Config
     # By column, tables of a value, one of the users who had it, and a part of its number of rows.
-    holders: dict[str, list[pa.Table]]
+    category_users: dict[str, list[pa.Table]]
     sums: np.ndarray  # [3, 2 K] the count, sum and sum of squares of the logits, then of the values
     keys: np.ndarray  # [S] the lowest hashes of rows, which make a fair sample
     sample: np.ndarray  # [S, F] the numeric features of those rows
 
     @classmethod
     def of(cls, requests: Requests, config: Config) -> "FeatureCounts":
-        features, holders = config.features, {}
+        features, category_users = config.features, {}
         by_request = requests.keys[requests.segment_ids]
         by_user = hash_text(requests.text(config.data.user)) if config.data.user else by_request
         for name in features.categorical:
             users = (by_request if name == config.data.user else by_user).astype(np.uint32)
             table = pa.table({"value": requests.text(name), "user": users, "rows": np.ones(len(users))})
-            holders[name] = [_compact([table], _least_users(config, name))]
+            category_users[name] = [_compact([table], _least_users(config, name))]
 
         logits = list(requests.logits.T.astype(np.float64))
         levels = [
@@ -111,18 +111,26 @@ class FeatureCounts:
         sums = np.array([[len(x), x.sum(), np.square(x).sum()] for x in known]).T
         rows = _lowest(requests.row_keys)
         sample = np.array([requests.numbers(name)[rows] for name in features.numeric], np.float32)
-        return cls(config, holders, sums, requests.row_keys[rows], sample.reshape(len(sample), len(rows)).T)
+        return cls(
+            config, category_users, sums, requests.row_keys[rows], sample.reshape(len(sample), len(rows)).T
+        )
 
     def merge(self, other: "FeatureCounts") -> "FeatureCounts":
-        holders = {name: parts + other.holders[name] for name, parts in self.holders.items()}
-        for name, parts in holders.items():
+        category_users = {
+            name: parts + other.category_users[name] for name, parts in self.category_users.items()
+        }
+        for name, parts in category_users.items():
             # Waiting until the new parts outweigh the first keeps the work linear in the rows.
             if sum(map(len, parts)) > 3 * len(parts[0]):
-                holders[name] = [_compact(parts, _least_users(self.config, name))]
+                category_users[name] = [_compact(parts, _least_users(self.config, name))]
         keys, sample = np.concatenate([self.keys, other.keys]), np.concatenate([self.sample, other.sample])
         rows = _lowest(keys)
         return replace(
-            self, holders=holders, sums=self.sums + other.sums, keys=keys[rows], sample=sample[rows]
+            self,
+            category_users=category_users,
+            sums=self.sums + other.sums,
+            keys=keys[rows],
+            sample=sample[rows],
         )
 
     def statistics(self) -> FeatureStatistics:
@@ -135,7 +143,7 @@ class FeatureCounts:
             return {name: float(f"{value:.7g}") for name, value in zip(names, values, strict=True)}
 
         return FeatureStatistics(
-            {name: self._vocabulary(name) for name in self.holders},
+            {name: self._vocabulary(name) for name in self.category_users},
             rounded(means),
             rounded(np.maximum(squares - means**2, 0)),
             {
@@ -147,7 +155,7 @@ class FeatureCounts:
     def _vocabulary(self, name: str) -> list[str]:
         least = _least_users(self.config, name)
         totals = (
-            _compact(self.holders[name], least)
+            _compact(self.category_users[name], least)
             .group_by("value")
             .aggregate([("user", "count"), ("rows", "sum")])
         )

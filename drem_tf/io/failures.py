@@ -28,7 +28,7 @@ class Full(StorageError):
     """The disk or the quota has no room left."""
 
 
-class Taken(StorageError):
+class AlreadyExists(StorageError):
     """Something is already at a path that had to be new."""
 
 
@@ -52,7 +52,7 @@ _KINDS = (
         r"^PermissionError|^\w*Credentials\w*Error|^OSError: Forbidden|, 401$",
         "access is denied",
     ),
-    (Taken, {errno.EEXIST}, "^FileExistsError", "something else is already there"),
+    (AlreadyExists, {errno.EEXIST}, "^FileExistsError", "something else is already there"),
     (Missing, {errno.ENOENT}, "^FileNotFoundError", "it does not exist"),
 )
 
@@ -63,7 +63,9 @@ def explain(error: Exception, action: str) -> StorageError:
     code, described = getattr(error, "errno", None), f"{type(error).__name__}: {said}"
     for kind, codes, words, reason in _KINDS:
         if code in codes or re.search(words, described):
-            return kind(f"Cannot {action}: {reason}{'' if kind in (Missing, Taken) else f' ({said})'}.")
+            return kind(
+                f"Cannot {action}: {reason}{'' if kind in (Missing, AlreadyExists) else f' ({said})'}."
+            )
     return StorageError(f"Cannot {action}: {said.rstrip('.')}.")
 
 

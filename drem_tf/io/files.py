@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 from drem_tf.errors import InputError
 from drem_tf.io import listing, permissions, stores
-from drem_tf.io.failures import Missing, Taken, explained, needing_space
+from drem_tf.io.failures import AlreadyExists, Missing, explained, needing_space
 from drem_tf.io.listing import File
 from drem_tf.io.stores import Path, is_url
 
@@ -126,7 +126,7 @@ def create(path: Path, content: bytes) -> None:
     """Writes a whole file that is not there yet. Of several processes that try at once, one succeeds.
 
     Raises:
-        Taken: The file exists.
+        AlreadyExists: The file exists.
     """
     if is_url(path):
         system, inner = stores.locate(path)
@@ -186,7 +186,7 @@ def new_folder(path: Path, last: str | None = None, sources: Iterable[Path] = ()
         sources: As for `replacing`.
 
     Raises:
-        Taken: Something is at `path` by then.
+        AlreadyExists: Something is at `path` by then.
     """
     with _staged(path) as partial:
         os.mkdir(partial)
@@ -201,7 +201,7 @@ def new_folder(path: Path, last: str | None = None, sources: Iterable[Path] = ()
                     if not exists(path):
                         raise
             if exists(path):
-                raise Taken(f"Cannot write {path}: it exists already.")
+                raise AlreadyExists(f"Cannot write {path}: it exists already.")
             copy(partial, path, last)
 
 

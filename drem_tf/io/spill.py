@@ -21,7 +21,7 @@ from drem_tf.io.failures import needing_space
 _BLOCK = 1 << 20
 
 
-def pack(table: pa.Table, compression: str | None = None) -> bytes:
+def serialize(table: pa.Table, compression: str | None = None) -> bytes:
     """A table as an Arrow stream."""
     sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression)
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
@@ -29,7 +29,7 @@ def pack(table: pa.Table, compression: str | None = None) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def unpack(parts: Iterable[bytes | str]) -> pa.Table:
+def deserialize(parts: Iterable[bytes | str]) -> pa.Table:
     """Packed tables, end to end."""
     return pa.concat_tables([pa.ipc.open_stream(part).read_all() for part in parts])
 
@@ -51,7 +51,7 @@ class Spill:
         """Adds rows to those under `key`, which all have one schema."""
 
         def write(file: IO[bytes]) -> None:
-            # Not through `pack`, which would copy every row twice more.
+            # Not through `serialize`, which would copy every row twice more.
             with pa.ipc.new_stream(file, table.schema) as writer:
                 writer.write_table(table)
 
@@ -61,7 +61,7 @@ class Spill:
     def get(self, key: Hashable) -> pa.Table:
         """All that was added under the key, in order."""
         parts = self._tables[key]
-        return unpack(map(self._read, parts)) if self._file else pa.concat_tables(parts)
+        return deserialize(map(self._read, parts)) if self._file else pa.concat_tables(parts)
 
     def keys(self) -> list:
         """The keys in use, sorted."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from drem_tf import evaluation, feedback, report, serving
 from drem_tf.config import Config, ConfigLike
-from drem_tf.data.logs import Logs, Source
+from drem_tf.data.logs import Logs, TableLike
 from drem_tf.errors import InputError
 from drem_tf.evaluation import names
 from drem_tf.evaluation.measures import drift
@@ -29,7 +29,7 @@ class Evaluation(report.ModelResult):
 
 def evaluate(
     model: files.Path,
-    data: Source,
+    data: TableLike,
     out: files.Path | None = None,
     config: ConfigLike | None = None,
     weights: Mapping[str, float] | None = None,

@@ -11,7 +11,7 @@ import keras
 
 from drem_tf import evaluation, serving, training
 from drem_tf.config import Config, ConfigLike
-from drem_tf.data.logs import Logs, Source
+from drem_tf.data.logs import Logs, TableLike
 from drem_tf.data.requests import Requests
 from drem_tf.data.splits import SplitSummary
 from drem_tf.errors import InputError
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def fit(
-    data: Source,
+    data: TableLike,
     config: ConfigLike,
     out: files.Path,
     *,
@@ -94,7 +94,7 @@ def fit(
             return Outcome.of(model, out)
 
 
-def _test_requests(data: Source, logs: Logs, incumbent: str | None) -> Iterator[Requests]:
+def _test_requests(data: TableLike, logs: Logs, incumbent: str | None) -> Iterator[Requests]:
     """The test split. It is read again if the incumbent takes columns that the config has dropped."""
     config, wider = logs.config, incumbents.with_inputs_of(incumbent, logs.config)
     with contextlib.ExitStack() as stack:

@@ -11,7 +11,7 @@ from typing import Any
 
 from drem_tf.io import files
 from drem_tf.jobs import publishing
-from drem_tf.jobs.score import Model, load
+from drem_tf.jobs.score import TrainedModel, load
 from drem_tf.report import ModelResult
 from drem_tf.serving import versions
 
@@ -69,5 +69,5 @@ class Outcome(ModelResult):
         return f"{super().__repr__().removesuffix('>')} It is in {self.model}.>"
 
     @functools.cached_property
-    def _scorer(self) -> Model:
+    def _scorer(self) -> TrainedModel:
         return load(self._scored_from)

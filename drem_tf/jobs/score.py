@@ -29,7 +29,7 @@ _NEARLY_ALL = 0.9
 _logger = logging.getLogger(__name__)
 
 
-class Model:
+class TrainedModel:
     """A trained model that scores tables. `drem_tf.load` makes one.
 
     Attributes:
@@ -60,7 +60,7 @@ class Model:
             a DataFrame with its index. A row that holds a whole request in lists gets a row per candidate.
         """
         if weights is not None:
-            return Model(self.folder, self._weights | dict(weights)).score(table, explain)
+            return TrainedModel(self.folder, self._weights | dict(weights)).score(table, explain)
         stored = frames.to_arrow(table, [*self.config.inputs, *self._identifiers()])
         config = self._reading_config(stored.column_names)
         added = self._added(*logs.checked(stored, config), config, explain)
@@ -82,7 +82,7 @@ class Model:
             encoding = None if all(map(reader.is_utf8, texts[:1])) else self.config.data.encoding
         first, last = (reader.schema(piece, encoding).names for piece in (pieces[0], pieces[-1]))
         config = self._reading_config(set(first) & set(last), decimal=decimal, encoding=encoding)
-        return columns.settled(pieces, config)
+        return columns.infer_formats(pieces, config)
 
     def scored(self, requests: Requests, explain: bool = False, warn: bool = False) -> pa.Table:
         """For requests grouped from `numbered` tables: `ROW`, and the columns to add to each row.
@@ -126,14 +126,14 @@ class Model:
     def _added(self, tables: Iterable[pa.Table], shards: int, config: Config, explain: bool) -> pa.Table:
         """The new columns for checked tables, in their rows' order, in files that are paged in as needed."""
         stores: dict[str, spill.Column] = defaultdict(spill.Column)
-        for shard, requests in enumerate(logs.ahead(logs.grouped(numbered(tables), config, shards))):
+        for shard, requests in enumerate(logs.prefetch(logs.grouped(numbered(tables), config, shards))):
             part = self.scored(requests, explain, warn=shard == 0)
             for name in part.column_names[1:]:
                 stores[name].put(part[ROW].to_numpy(), part[name].to_numpy())
         return pa.table({name: store.values for name, store in stores.items()})
 
 
-def load(path: files.Path) -> Model:
+def load(path: files.Path) -> TrainedModel:
     """Opens a trained model, to score DataFrames or Arrow tables with.
 
     Args:
@@ -148,7 +148,7 @@ def load(path: files.Path) -> Model:
         >>> model.score(logs.table.to_pandas(), weights={"pvtr": 3}).columns.tolist()
         ['score', 'rank']
     """
-    return Model(path)
+    return TrainedModel(path)
 
 
 def score(
@@ -160,7 +160,7 @@ def score(
     weights: Mapping[str, float] | None = None,
     encoding: str | None = None,
 ) -> None:
-    """Writes a table again, with the columns that `Model.score` gives. `out` appears only once it is whole.
+    """Writes a table again, with the columns that `TrainedModel.score` gives.
 
     Args:
         model: As for `load`.
@@ -176,14 +176,14 @@ def score(
     if folders.would_hold(data, out):
         raise InputError(f"{out} would be one of the files to be scored. Write the scores outside {data}.")
     pieces = reader.pieces(data)
-    loaded = Model(model, weights)
+    loaded = TrainedModel(model, weights)
     _logger.info(f"Scoring with {loaded.folder}" + ", which the gate refused" * loaded._served.refused)
     config = loaded.reading_config(pieces, decimal, encoding)
     with files.replacing(out, sources={piece.path for piece in pieces}) as file:
-        tables = logs.ahead(logs.checked_files(pieces, config))
+        tables = logs.prefetch(logs.checked_files(pieces, config))
         added = loaded._added(tables, grouping.shard_count(pieces, config), config, explain)
         _logger.info(f"Scored {len(added):,} rows")
-        writer.write(logs.ahead(passthrough.extended(pieces, config, added, out)), file, out)
+        writer.write(logs.prefetch(passthrough.extended(pieces, config, added, out)), file, out)
 
 
 def numbered(tables: Iterable[pa.Table], first: int = 0) -> Iterator[pa.Table]:

@@ -1,7 +1,7 @@
 """`drem_tf.steer`: weights for other goals and limits, from a model that is already trained."""
 
 from drem_tf.config import Config, ConfigLike
-from drem_tf.data.logs import Logs, Source
+from drem_tf.data.logs import Logs, TableLike
 from drem_tf.errors import InputError
 from drem_tf.evaluation import formulas
 from drem_tf.io import files
@@ -11,7 +11,7 @@ from drem_tf.steering import Steering, Validation
 
 
 def steer(
-    model: files.Path, data: Source, config: ConfigLike | None = None, split: str | None = "validation"
+    model: files.Path, data: TableLike, config: ConfigLike | None = None, split: str | None = "validation"
 ) -> Steering:
     """Prepares a search for the weights of a trained model. It needs no TensorFlow.
 

@@ -107,7 +107,7 @@ class NoiseStatistics:
                 sample = getattr(self, name).trimmed()
                 header[name] = sample.quota
                 for part, table in ("groups", sample.groups), ("rows", sample.rows):
-                    archive.writestr(zipfile.ZipInfo(f"{name}.{part}"), spill.pack(table))
+                    archive.writestr(zipfile.ZipInfo(f"{name}.{part}"), spill.serialize(table))
             for name, stored in _ARRAYS.items():
                 array = io.BytesIO()
                 np.save(array, getattr(self, name))
@@ -124,7 +124,7 @@ class NoiseStatistics:
                 parts = {name: archive.read(name) for name in archive.namelist()}
             fields = {name: np.load(io.BytesIO(parts[stored])) for name, stored in _ARRAYS.items()}
             for name in "candidates", "feedback":
-                groups, rows = (spill.unpack([parts[f"{name}.{p}"]]) for p in ("groups", "rows"))
+                groups, rows = (spill.deserialize([parts[f"{name}.{p}"]]) for p in ("groups", "rows"))
                 if header["version"] == 1:  # It did not tell users apart, so all of it counts as one.
                     groups = groups.append_column("user", pa.array(np.zeros(len(groups), np.uint16)))
                 fields[name] = Sample(groups, rows, header[name])

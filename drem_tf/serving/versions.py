@@ -13,7 +13,7 @@ from typing import Any
 from drem_tf.config import Config
 from drem_tf.errors import InputError, check_version
 from drem_tf.io import files
-from drem_tf.io.failures import Missing, Taken, explained
+from drem_tf.io.failures import AlreadyExists, Missing, explained
 from drem_tf.io.files import Path
 from drem_tf.version import VERSION
 
@@ -121,7 +121,7 @@ def publish(folder: Path, base: Path, extra: Extras, number: int | None = None) 
         The new version's folder.
 
     Raises:
-        Taken: Another writer has that number.
+        AlreadyExists: Another writer has that number.
     """
     target = os.path.join(base, str(number or next_number(base)))
     if not files.is_url(base):
@@ -165,7 +165,7 @@ def _rename_into_place(folder: Path, extra: Extras, target: str) -> None:
             os.rename(staged, target)
         except OSError:
             if os.path.exists(target):
-                raise Taken(f"Another writer has just published {target}.") from None
+                raise AlreadyExists(f"Another writer has just published {target}.") from None
             raise
 
 

@@ -30,7 +30,7 @@ def test_the_job_gives_what_one_process_gives_on_the_whole_table(logs, monkeypat
 
 
 def test_a_local_job_spills_and_then_frees_the_file(logs, monkeypatch):
-    monkeypatch.setattr(shards, "pack", lambda table: pytest.fail("a table was shuffled in memory"))
+    monkeypatch.setattr(shards, "serialize", lambda table: pytest.fail("a table was shuffled in memory"))
     jobs.noise(logs[0], logs[2])
     gc.collect()
     assert not shards._spills

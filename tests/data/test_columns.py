@@ -18,7 +18,7 @@ def conformed(values, task=None, respell=False, **sections):
     data = {"request": "r", **sections.pop("data", {})}
     config = Config.parse({"data": data, "tasks": {"p": task or {}}, **sections})
     table = pa.table({"r": ["a"] * len(values), "p": [0.5] * len(values), "x": values})
-    return columns.conform(table, columns.settled(table, config), respell=respell)["x"].to_pylist()
+    return columns.conform(table, columns.infer_formats(table, config), respell=respell)["x"].to_pylist()
 
 
 @pytest.mark.parametrize(

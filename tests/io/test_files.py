@@ -104,7 +104,7 @@ def test_an_interrupted_write_leaves_the_old_file_alone(root):
 
 def test_only_one_creates_a_file_and_a_move_replaces_it(root):
     files.create(f"{root}/new/a", b"first")
-    with pytest.raises(failures.Taken):
+    with pytest.raises(failures.AlreadyExists):
         files.create(f"{root}/new/a", b"second")
     assert files.read(f"{root}/new/a") == b"first"
     files.write(f"{root}/b", "third")
@@ -117,7 +117,7 @@ def test_a_new_folder_never_takes_the_place_of_another(root):
         files.write(f"{folder}/graph", "first")
         files.write(f"{folder}/variables/x", "")
         assert not files.exists(f"{root}/1")
-    with pytest.raises(failures.Taken), files.new_folder(f"{root}/1") as folder:
+    with pytest.raises(failures.AlreadyExists), files.new_folder(f"{root}/1") as folder:
         files.write(f"{folder}/graph", "second")
     with files.local(f"{root}/1") as folder:
         assert below(folder, files.find(folder)) == ["graph", "variables/x"]

@@ -62,7 +62,7 @@ def test_statistics_of_version_1_open_and_merge_but_count_as_one_user():
             if name == "header":
                 data = json.dumps(json.loads(data) | {"version": 1})
             elif name.endswith(".groups"):
-                data = spill.pack(spill.unpack([data]).drop(["user"]))
+                data = spill.serialize(spill.deserialize([data]).drop(["user"]))
             archive.writestr(name, data)
     old = NoiseStatistics.from_bytes(buffer.getvalue())
     assert estimate(old, config(None)) == estimate(new, config(None))

@@ -146,7 +146,7 @@ def _write(
     (number, requests), (cutoffs, share) = shards.grouped(shard, config), cuts
     parts = {name: part for name, part in splits.split(requests, cutoffs).items() if len(part)}
     # This thread compresses each file while a second one makes the next.
-    for records, uri, name in logs.ahead(_records(parts, sampling.of(requests, share), outputs)):
+    for records, uri, name in logs.prefetch(_records(parts, sampling.of(requests, share), outputs)):
         coding.write(records, uri, name, number, source)
 
 

@@ -30,7 +30,7 @@ SCHEMA = schema_pb2.Schema(feature=[schema_pb2.Feature(name=_COUNTS, type=schema
 def encode(counts: FeatureCounts) -> bytes:
     """The example for one shard's counts."""
     np.savez(arrays := io.BytesIO(), sums=counts.sums, keys=counts.keys, sample=counts.sample)
-    parts = [arrays.getvalue(), *(spill.pack(table) for [table] in counts.holders.values())]
+    parts = [arrays.getvalue(), *(spill.serialize(table) for [table] in counts.category_users.values())]
     feature = tf.train.Feature(bytes_list=tf.train.BytesList(value=parts))
     return tf.train.Example(features=tf.train.Features(feature={_COUNTS: feature})).SerializeToString()
 
@@ -64,7 +64,8 @@ class _Analyze(beam.PTransform):
 def _decode(batch: Sequence[np.ndarray], config: Config) -> Iterator[FeatureCounts]:
     for arrays, *tables in batch[0]:
         holders = {
-            name: [spill.unpack([t])] for name, t in zip(config.features.categorical, tables, strict=True)
+            name: [spill.deserialize([t])]
+            for name, t in zip(config.features.categorical, tables, strict=True)
         }
         yield FeatureCounts(config, holders, **np.load(io.BytesIO(arrays)))
 

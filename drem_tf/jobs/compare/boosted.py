@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drem_tf.config import Config
-from drem_tf.data.logs import Chunks, Logs
+from drem_tf.data.logs import Logs, RequestStore
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
 from drem_tf.evaluation import Scorer
@@ -93,7 +93,7 @@ class Boosted:
         relative = requests.logits - requests.means(requests.logits)[requests.segment_ids]
         return np.column_stack([*columns, requests.logits, relative]).astype(np.float32)
 
-    def _shown(self, chunks: Chunks) -> list[np.ndarray]:
+    def _shown(self, chunks: RequestStore) -> list[np.ndarray]:
         """Features, labels and the size of each request, for the rows that have feedback."""
         parts = []
         for requests in chunks:

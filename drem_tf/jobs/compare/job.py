@@ -14,7 +14,7 @@ import pyarrow as pa
 from drem_tf import evaluation, report, steering
 from drem_tf.config import Config, ConfigLike
 from drem_tf.data.hashing import hash_text
-from drem_tf.data.logs import Logs, Source
+from drem_tf.data.logs import Logs, TableLike
 from drem_tf.errors import InputError
 from drem_tf.evaluation import names
 from drem_tf.evaluation.evaluator import STRENGTHS
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def compare(
-    data: Source,
+    data: TableLike,
     config: ConfigLike,
     out: files.Path,
     methods: Sequence[str] = line_up.DEFAULTS,

@@ -9,7 +9,7 @@ from typing import Any
 
 from drem_tf import report
 from drem_tf.io import files
-from drem_tf.io.failures import Taken
+from drem_tf.io.failures import AlreadyExists
 from drem_tf.jobs.publishing import incumbents, succession
 from drem_tf.jobs.publishing.candidate import LINEAGE, Candidate, Lineage
 from drem_tf.serving import versions
@@ -38,7 +38,7 @@ def publish(out: files.Path, candidate: Candidate, force: bool = False, fixed_in
     folder = None
     with files.local(candidate.model) as model:
         while not folder:
-            # The number comes first. Whatever another writer adds after this, the incumbent or `Taken` shows.
+            # The number comes first. A later version shows in the incumbent, or raises `AlreadyExists`.
             number = versions.next_number(base)
             incumbent = incumbents.find(out, bool(candidate.lineage.simulated))
             if candidate.lineage.recipe and Lineage.of(incumbent).recipe == candidate.lineage.recipe:
@@ -47,7 +47,7 @@ def publish(out: files.Path, candidate: Candidate, force: bool = False, fixed_in
             results = _final_results(candidate, incumbent, base, force, fixed_inputs)
             extras = _extras(candidate, results)
             if results["verdict"]["accepted"] or force:
-                with contextlib.suppress(Taken):
+                with contextlib.suppress(AlreadyExists):
                     folder = versions.publish(model, base, extras, number)
             else:
                 versions.replace(model, folder := os.path.join(out, versions.REFUSED), extras)

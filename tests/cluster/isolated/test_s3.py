@@ -78,7 +78,7 @@ def test_files_list_move_and_go_as_on_a_disk(server):
     for pattern in (f"{root}/day=1", f"{root}/day=1/", f"{root}/day=?", f"{root}/*/*.csv"):
         assert [file.path for file in files.find(pattern)] == [f"{root}/day=1/a b+c.csv"]
     files.create(f"{root}/new", b"first")
-    with pytest.raises(failures.Taken):
+    with pytest.raises(failures.AlreadyExists):
         files.create(f"{root}/new", b"second")
     files.move(f"{root}/new", f"{root}/moved")
     assert files.read("minio://bucket/files/moved") == b"first"

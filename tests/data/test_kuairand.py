@@ -4,10 +4,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from drem_tf.config import Config
+from drem_tf.data import kuairand as job
+from drem_tf.data.kuairand.interactions import interactions
 from drem_tf.data.logs import Logs
 from drem_tf.errors import InputError
-from drem_tf.jobs import kuairand as job
-from drem_tf.jobs.kuairand.interactions import interactions
 
 FEEDBACK = ["is_click", "long_view", "is_like", "is_follow", "is_comment", "is_forward"]
 UNUSED = ["hourmin", "is_hate", "profile_stay_time", "comment_stay_time", "is_profile_enter", "is_rand"]

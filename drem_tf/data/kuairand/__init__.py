@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from drem_tf.data.hashing import mix, uniform
+from drem_tf.data.kuairand.interactions import interactions
 from drem_tf.data.splits import SPLITS
 from drem_tf.errors import InputError
 from drem_tf.io import files, writer
-from drem_tf.jobs.kuairand.interactions import interactions
 
 TASKS = {
     "pctr": "is_click",
@@ -79,7 +79,7 @@ def scored_table(folder: str | os.PathLike[str], seed: int = 0) -> pa.Table:
     if not 0 <= seed < 2**31:
         raise InputError(f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
     rows = interactions(folder)
-    from drem_tf.jobs.kuairand.upstream import predict  # TensorFlow takes seconds to import.
+    from drem_tf.data.kuairand.predictor import predict  # TensorFlow takes seconds to import.
 
     predictions = predict(rows, list(TASKS.values()), seed)
     held_out = uniform(mix(rows["user_id"].to_numpy().astype(np.uint64), 0x5B117)) < _VALIDATION_USERS
