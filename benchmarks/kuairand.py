@@ -45,20 +45,20 @@ def upstream(folder: str, other: str, rivals: list[str], paradance: str | None) 
             [train], [validation], config.choosing(method=method), noise, statistics
         ).heads
         found.setdefault("seconds", time.perf_counter() - start)
-    held = [steering.Validation([part], config, noise, scorers["feedback"]) for part in (train, validation)]
+    held = [steering.TuningSet([part], config, noise, scorers["feedback"]) for part in (train, validation)]
     scorers |= evaluation.formulas.built_in(config, noise)
     scorers["searched formula"] = steering.SearchedFormula.of(*held, noise)
     for name in rivals:
-        from drem_tf.jobs.compare import boosted, contenders
+        from drem_tf.jobs.compare import boosted, learners
 
-        contender = (
-            boosted.Boosted(config, logs, statistics)
+        learner = (
+            boosted.LightGbmLearner(config, logs, statistics)
             if name == "lightgbm"
-            else contenders.Trained(config.choosing(method=name), logs, statistics, noise)
+            else learners.RankerLearner(config.choosing(method=name), logs, statistics, noise, held[1])
         )
         with tempfile.TemporaryDirectory() as scratch:
             [scorers[name]] = runs.tuned(
-                name, contender, Path(scratch), [0], _BUDGET, lambda s: held[1].mean_gauc(s(validation))
+                name, learner, Path(scratch), [0], _BUDGET, lambda s: held[1].mean_gauc(s(validation))
             ).scorers
 
     gauc = FeedbackGauc(test, partners=64)
@@ -99,7 +99,7 @@ def _likes_at_clicks(gauc: FeedbackGauc, terms: np.ndarray, pair: list[int]) -> 
 
 
 def _paradance(
-    python: str, train: steering.Validation, validation: steering.Validation, test: Requests
+    python: str, train: steering.TuningSet, validation: steering.TuningSet, test: Requests
 ) -> tuple:
     splits = {"train": train.requests, "validation": validation.requests, "test": test}
     arrays = {

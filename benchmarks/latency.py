@@ -22,8 +22,9 @@ from drem_tf import catalog, serving
 from drem_tf.data.batching import raw_columns
 from drem_tf.data.requests import Requests
 from drem_tf.data.simulator import simulate
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.feedback import fit_heads
-from drem_tf.models import FeatureStatistics, Ranker
+from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
 from drem_tf.serving.portable import onnx_model
 

@@ -16,7 +16,7 @@ from drem_tf import evaluation, steering, training
 from drem_tf.data.batching import per_row
 from drem_tf.data.requests import Requests
 from drem_tf.data.simulator import simulate
-from drem_tf.models import FeatureStatistics
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.noise import measure_noise
 
 _TEST_REQUESTS = 1500
@@ -86,7 +86,7 @@ def regime(name: str, methods: list[str], seed: int) -> list[float]:
         ranker, _ = training.train(config.choosing(method=method), statistics, noise, [train], [validation])
         scores += per_row(ranker.on_arrays, test, config, {"scores": ()})
     formulas = list(evaluation.formulas.built_in(config, noise).values())
-    held = [steering.Validation([part], config, noise, ranker.heads) for part in (train, validation)]
+    held = [steering.TuningSet([part], config, noise, ranker.heads) for part in (train, validation)]
     formulas.append(steering.SearchedFormula.of(*held, noise) if held[1].has_feedback else formulas[0])
     truth = logs.true_logits[-test.table.num_rows :]
     return [

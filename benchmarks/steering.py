@@ -28,7 +28,7 @@ def prepared(requests: int, validation: int, seed: int, tasks: int = 2, **option
     train, held_out, test = in_three(logs.requests, requests, validation)
     noise = measure_noise([train], config)
     heads = fitting.fit([train], [held_out], config, noise, FeatureStatistics.of([train], config)).heads
-    search = steering.Steering(steering.Validation([held_out], config, noise, heads), heads)
+    search = steering.Steering(steering.TuningSet([held_out], config, noise, heads), heads)
     return search, heads, test, logs.true_logits[-test.table.num_rows :]
 
 

@@ -20,8 +20,9 @@ from drem_tf.data.logs import load
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import from_logits, to_logits
 from drem_tf.data.simulator import simulate
-from drem_tf.models import FeatureStatistics, Ranker
-from drem_tf.models.encoder import Items
+from drem_tf.data.statistics import FeatureStatistics
+from drem_tf.models import Ranker
+from drem_tf.models.encoder import EncodedItems
 from drem_tf.noise import NoiseModel
 from drem_tf.training import NetworkTrainer
 
@@ -36,7 +37,7 @@ class Literal(keras.Model):
         self.backbone, self.seeds = ranker.backbone, keras.random.SeedGenerator(0)
 
     def call(self, inputs: tuple) -> tf.Tensor:
-        items = Items(*inputs)
+        items = EncodedItems(*inputs)
         z = items.logits
         twin = z + keras.random.normal(tf.shape(z), stddev=VARIANCE**0.5, seed=self.seeds)
         s, t = (ops.squash(self.backbone(items._replace(logits=x))["scores"]) for x in (z, twin))

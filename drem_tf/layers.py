@@ -313,7 +313,7 @@ class Heads(_AdaptedLayer):
                 setattr(self, f"lookup_{index}", keras.layers.StringLookup(vocabulary=values))
 
     @classmethod
-    def from_fitted(cls, fitted: feedback.Heads, **kwargs: Any) -> "Heads":
+    def from_fitted(cls, fitted: feedback.FittedHeads, **kwargs: Any) -> "Heads":
         """Trainable heads that start as those of a fitted model, `ServedModel(path).heads`.
 
         They take the pxtrs in the order of its tasks, and its features. Do not adapt them.
@@ -418,8 +418,8 @@ class Heads(_AdaptedLayer):
         }
 
 
-def _checked(fitted: Any) -> feedback.Heads:
-    if not isinstance(fitted, feedback.Heads):
+def _checked(fitted: Any) -> feedback.FittedHeads:
+    if not isinstance(fitted, feedback.FittedHeads):
         raise InputError(f"`fitted` must be a model's heads, `ServedModel(path).heads`. Received: {fitted!r}")
     return fitted
 
@@ -485,7 +485,7 @@ class Mix(_AdaptedLayer):
         self.floor = self._fixed("floor", np.full(tasks, 1 / self.shown))
 
     @classmethod
-    def from_fitted(cls, fitted: feedback.Heads, **kwargs: Any) -> "Mix":
+    def from_fitted(cls, fitted: feedback.FittedHeads, **kwargs: Any) -> "Mix":
         """The mix of a fitted model, `ServedModel(path).heads`, with its weights and scales.
 
         Its scores are the model's, but for the faint term by which the model breaks ties.

@@ -6,8 +6,9 @@ import tensorflow as tf
 from drem_tf.data.batching import raw_columns
 from drem_tf.data.requests import pad
 from drem_tf.data.simulator import simulate
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.feedback import fit_heads
-from drem_tf.models import FeatureStatistics, Ranker
+from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
 from drem_tf.training.batches import Batcher, batch_at
 from drem_tf.training.objective import Objective

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from drem_tf.catalog import BACKBONES, METHODS
-from drem_tf.jobs.compare import line_up
+from drem_tf.jobs.compare import choices
 from drem_tf.version import VERSION
 
 DEFAULT_IMAGE = f"drem_tf:{VERSION}"
@@ -157,7 +157,7 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--methods",
         nargs="+",
-        default=list(line_up.DEFAULTS),
+        default=list(choices.DEFAULT_METHODS),
         metavar="NAME",
         help="methods, backbones, pairs such as emer:drem, or lightgbm; leads are over the first "
         "(default: %(default)s)",

@@ -10,7 +10,7 @@ from rich.console import Console
 from drem_tf.cli.arguments import DEFAULT_IMAGE
 from drem_tf.config import Config
 from drem_tf.errors import InputError
-from drem_tf.jobs.compare import line_up
+from drem_tf.jobs.compare import choices
 
 if TYPE_CHECKING:
     from drem_tf.jobs.outcome import Outcome
@@ -107,7 +107,7 @@ def export(args: Namespace, console: Console) -> None:
 
 def compare(args: Namespace, console: Console) -> None:
     data, config = _training_input(args)
-    line_up.line_up(args.methods, config)
+    choices.configs_for(args.methods, config)
     from drem_tf.jobs.compare.job import compare
     from drem_tf.report import terminal
 

@@ -6,10 +6,10 @@ docs/model.md describes it. Nothing here needs TensorFlow, and only fitting need
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from drem_tf.feedback.heads import Heads
+from drem_tf.feedback.heads import FittedHeads
 from drem_tf.feedback.options import Options
 
-__all__ = ["Heads", "Options", "fit_heads"]
+__all__ = ["FittedHeads", "Options", "fit_heads"]
 
 if TYPE_CHECKING:
     from drem_tf.feedback.fitting import fit_heads

@@ -6,8 +6,8 @@ import numpy as np
 
 from drem_tf.data.requests import Requests
 from drem_tf.feedback import arithmetic
-from drem_tf.feedback.design import Design
-from drem_tf.feedback.heads import Heads, Positions
+from drem_tf.feedback.design import FeedbackDesign
+from drem_tf.feedback.heads import FittedHeads, Positions
 from drem_tf.feedback.newton import Gaussian, Rows
 
 # The prior's precision on each slope of the recalibration, which is centred on 1.
@@ -19,7 +19,9 @@ _MOST_SHOWN = 30
 _AMOUNT_BINS, _ROWS_A_BIN = 16, 50
 
 
-def calibrated(design: Design, fitted: Gaussian, requests: Requests, rows: Rows, mix: str) -> Heads:
+def calibrated(
+    design: FeedbackDesign, fitted: Gaussian, requests: Requests, rows: Rows, mix: str
+) -> FittedHeads:
     """The model for the coefficients `fitted`, given some training `requests` and their feedback `rows`.
 
     The coefficients tell items of one request apart. The mix also needs to know how likely an action is at
@@ -36,7 +38,7 @@ def calibrated(design: Design, fitted: Gaussian, requests: Requests, rows: Rows,
 
     sizes = requests.shown_sizes[requests.segment_ids[requests.shown]]
     shown = np.clip(np.exp(np.log(sizes).mean()), 2, _MOST_SHOWN) if len(sizes) else _MOST_SHOWN
-    heads = Heads(
+    heads = FittedHeads(
         kinds={name: task.kind for name, task in config.tasks.items()},
         weights=dict(zip(config.tasks, config.task_weights, strict=True)),
         features=design.features,

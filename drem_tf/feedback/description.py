@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from drem_tf.feedback.heads import Heads
+    from drem_tf.feedback.heads import FittedHeads
 
 # Smaller slopes and effects are left out of the text.
 _LEAST = 0.005
 _SCALES = {"probability": "logit({})", "amount": "log({})", "logit": "{}"}
 
 
-def describe(heads: "Heads") -> str:
+def describe(heads: "FittedHeads") -> str:
     """It names no category, as one may be a user's id. `drem export` writes every number exactly."""
     c, names = heads.coefficients, list(heads.kinds)
     factors = heads.weight_vector * c.scale

@@ -28,7 +28,7 @@ PROBIT_SLOPE = 1.702
 LEAST_NOISE_SHARE = 0.05
 
 
-class Design:
+class FeedbackDesign:
     """The layout of the coefficients, fixed by a `sample` of the training requests.
 
     Dense columns: the segments of each prediction; whether it is missing; its mean over the request; 1; the

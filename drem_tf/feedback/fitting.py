@@ -15,12 +15,12 @@ from drem_tf.data.requests import Requests
 from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
 from drem_tf.feedback.calibration import calibrated
-from drem_tf.feedback.design import BINS, Design
-from drem_tf.feedback.evidence import Evidence
-from drem_tf.feedback.heads import Heads
+from drem_tf.feedback.design import BINS, FeedbackDesign
+from drem_tf.feedback.heads import FittedHeads
 from drem_tf.feedback.newton import Point
 from drem_tf.feedback.options import Options
 from drem_tf.feedback.solver import Solver
+from drem_tf.feedback.warm_start import WarmStart
 from drem_tf.noise import NoiseModel
 
 # A part ends once it has this many labels on shown rows, or this many predictions in all.
@@ -29,12 +29,12 @@ _PART_LABELS, _PART_PREDICTIONS = 1_200_000, 12_000_000
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    heads: Heads
-    evidence: Evidence
+    heads: FittedHeads
+    evidence: WarmStart
     history: list[dict[str, float]]  # the mean losses after each Newton step
 
 
-def fit_heads(train: Iterable[Requests], config: Config, noise: NoiseModel) -> Heads:
+def fit_heads(train: Iterable[Requests], config: Config, noise: NoiseModel) -> FittedHeads:
     """Heads for the requests in `train`, which can be gone through twice, with no validation requests."""
     return fit(train, (), config, noise, FeatureStatistics.of(train, config)).heads
 
@@ -45,7 +45,7 @@ def fit(
     config: Config,
     noise: NoiseModel,
     statistics: FeatureStatistics,
-    earlier: Evidence | None = None,
+    earlier: WarmStart | None = None,
 ) -> Fitted:
     """Fits the heads. The result depends on the rows alone, and on no seed.
 
@@ -57,7 +57,7 @@ def fit(
     first = next(remaining, None)
     if first is None or not (first.sizes > 1).any():
         raise InputError("No training request has two items, so it has no pairs. Check data.request.")
-    design = Design(first, config, noise, statistics.with_bins(BINS), options)
+    design = FeedbackDesign(first, config, noise, statistics.with_bins(BINS), options)
     solver = Solver(design, options, next(parts(validation), None))
     rows = design.feedback(first)
     prior, fitted = solver.first_part(first, rows, earlier)
@@ -67,7 +67,7 @@ def fit(
         fitted = solver.further_part(requests, fitted)
     for_first = Point(fitted.mean.dense, np.concatenate([fitted.mean.table[:shared], request_effects]))
     heads = calibrated(design, fitted._replace(mean=for_first), first, rows, options.mix)
-    return Fitted(heads, Evidence.of(design, prior, fitted), solver.history)
+    return Fitted(heads, WarmStart.of(design, prior, fitted), solver.history)
 
 
 def parts(chunks: Iterable[Requests]) -> Iterator[Requests]:

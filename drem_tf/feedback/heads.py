@@ -14,7 +14,7 @@ from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError, check_version, suggest
 from drem_tf.feedback import arithmetic
 from drem_tf.feedback.arithmetic import Coefficients
-from drem_tf.feedback.task_major import NUMPY, TaskMajor
+from drem_tf.feedback.transposed import NUMPY, TransposedHeads
 
 FORMAT_VERSION = 1
 LARGEST_WEIGHT = 1e9
@@ -36,7 +36,7 @@ class Positions:
 
 
 @dataclass(frozen=True, eq=False)
-class Heads:
+class FittedHeads:
     """A head for each of K tasks, and the mix of them. Calling it on `Requests` gives a score for each row.
 
     Attributes:
@@ -69,7 +69,7 @@ class Heads:
         """[K] which tasks' feedback is an amount or a grade, and not a probability."""
         return np.array([name in self.amounts for name in self.kinds])
 
-    def with_weights(self, weights: Mapping[str, float]) -> "Heads":
+    def with_weights(self, weights: Mapping[str, float]) -> "FittedHeads":
         """The same heads, mixed with other weights. Tasks that are not named keep theirs."""
         if not isinstance(weights, Mapping):
             raise InputError(f"The weights must map task names to numbers, such as {self.weights}.")
@@ -84,12 +84,12 @@ class Heads:
         return replace(self, weights=merged)
 
     @functools.cached_property
-    def task_major(self) -> TaskMajor:
-        return TaskMajor(list(self.kinds.values()), self.features, self.coefficients)
+    def transposed(self) -> TransposedHeads:
+        return TransposedHeads(list(self.kinds.values()), self.features, self.coefficients)
 
     def terms(self, requests: Requests) -> np.ndarray:
         """[M, K] each task's term. A score is their weighted sum."""
-        model, terms = self.task_major, np.empty((len(self.kinds), requests.table.num_rows), np.float32)
+        model, terms = self.transposed, np.empty((len(self.kinds), requests.table.num_rows), np.float32)
         for rows, sizes, heads, x in self._blocks(requests):
             if self.mix == "item":
                 terms[:, rows] = model.item_terms(NUMPY, heads, x)
@@ -147,7 +147,7 @@ class Heads:
         }
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any], source: str = "The model") -> "Heads":
+    def from_dict(cls, stored: Mapping[str, Any], source: str = "The model") -> "FittedHeads":
         check_version(source, stored.get("version"), FORMAT_VERSION)
         try:
             arrays = {name: np.array(values, np.float32) for name, values in stored["coefficients"].items()}
@@ -162,8 +162,8 @@ class Heads:
             raise InputError(f"{source} is damaged: its heads cannot be read ({error}).") from error
 
     def _blocks(self, requests: Requests) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
-        """For a few whole requests at a time: their rows, their sizes and `TaskMajor.head_logits`."""
-        model, offsets = self.task_major, requests.offsets
+        """For a few whole requests at a time: their rows, their sizes and `TransposedHeads.head_logits`."""
+        model, offsets = self.transposed, requests.offsets
         columns = [requests.numbers(name) for name in self.kinds]
         codes = (self.features.codes(requests) - self.features.starts[:-1].astype(np.int32)).T
         cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], _BLOCK // len(columns)))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from drem_tf.feedback.design import Design
+from drem_tf.feedback.design import FeedbackDesign
 from drem_tf.feedback.newton import Point, Rows
 
 _GAIN_STEPS = 5
@@ -12,7 +12,9 @@ _GAIN_STEPS = 5
 _LEAST_SLOPE = 0.1
 
 
-def matched(design: Design, pairs: Rows, twin_strength: np.ndarray, feedback: Rows, point: Point) -> Rows:
+def matched(
+    design: FeedbackDesign, pairs: Rows, twin_strength: np.ndarray, feedback: Rows, point: Point
+) -> Rows:
     """`pairs` with `twin_strength` [K] times their twin's variance, matched to the heads at `point`.
 
     The gain is set so that a head which is its own prediction, at the steepness that the feedback gave it,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from drem_tf.feedback.design import Design
+from drem_tf.feedback.design import FeedbackDesign
 from drem_tf.feedback.newton import Gaussian, Point
 
 # Standard deviations, in logits. Those of the other tasks' slopes and of the tables are only where the
@@ -20,12 +20,12 @@ _BEND = 0.4
 class Prior:
     """Each head starts as its task's prediction: a slope of 1 on its own logit, and no other effect."""
 
-    design: Design
+    design: FeedbackDesign
     others: np.ndarray  # [K] the variance of a head's slopes on the other tasks
     blocks: np.ndarray  # [blocks + 1, K] the variance within each block of the table, and of the requests
 
     @classmethod
-    def of(cls, design: Design) -> "Prior":
+    def of(cls, design: FeedbackDesign) -> "Prior":
         deviations = np.append(np.full(len(design.starts) - 1, _TABLES), _REQUESTS)
         return cls(
             design, np.full(design.tasks, _OTHER_SLOPES**2), np.tile(deviations[:, None] ** 2, design.tasks)

@@ -9,11 +9,11 @@ import numpy as np
 from drem_tf.data.requests import Requests
 from drem_tf.feedback import newton, pair_loss
 from drem_tf.feedback.arithmetic import sigmoid
-from drem_tf.feedback.design import Design
-from drem_tf.feedback.evidence import Evidence
+from drem_tf.feedback.design import FeedbackDesign
 from drem_tf.feedback.newton import Gaussian, Point, Rows
 from drem_tf.feedback.options import Options
 from drem_tf.feedback.prior import Prior
+from drem_tf.feedback.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _FIXED = 1e8  # a precision that holds a coefficient where it is
 class Solver:
     """Fits the coefficients that `design` lays out. `history` gets the mean losses after each Newton step."""
 
-    def __init__(self, design: Design, options: Options, validation: Requests | None) -> None:
+    def __init__(self, design: FeedbackDesign, options: Options, validation: Requests | None) -> None:
         self._design, self._options = design, options
         self._validation = design.feedback(validation) if validation else None
         self._prior, self._clock = Prior.of(design), time.perf_counter()
@@ -42,7 +42,7 @@ class Solver:
         self._signs[design.slopes] = np.tile(signs, (design.slopes.stop // design.tasks, 1))
 
     def first_part(
-        self, requests: Requests, rows: Rows, earlier: Evidence | None
+        self, requests: Requests, rows: Rows, earlier: WarmStart | None
     ) -> tuple[Gaussian, Gaussian]:
         """The prior that the data chose, and the posterior, for `requests` and their feedback `rows`."""
         design, labelled = self._design, self._design.labelled.any()

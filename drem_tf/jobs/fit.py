@@ -14,12 +14,13 @@ from drem_tf.config import Config, ConfigLike
 from drem_tf.data.logs import Logs, TableLike
 from drem_tf.data.requests import Requests
 from drem_tf.data.splits import SplitSummary
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
 from drem_tf.io import files
 from drem_tf.jobs import folders, gating, publishing
 from drem_tf.jobs.outcome import Outcome
 from drem_tf.jobs.publishing import days, incumbents
-from drem_tf.models import FeatureStatistics, check_options
+from drem_tf.models import check_options
 from drem_tf.noise import measure_noise
 
 log = logging.getLogger(__name__)

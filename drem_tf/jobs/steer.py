@@ -7,7 +7,7 @@ from drem_tf.evaluation import formulas
 from drem_tf.io import files
 from drem_tf.noise import NoiseModel
 from drem_tf.serving import ServedModel, read_extra
-from drem_tf.steering import Steering, Validation
+from drem_tf.steering import Steering, TuningSet
 
 
 def steer(
@@ -43,4 +43,4 @@ def steer(
         chunks = logs.split(split) if split else logs.all()
         formulas.check_production(config, chunks)
         respelled = (served.respelled(requests)[0] for requests in chunks)
-        return Steering(Validation(respelled, config, noise, served.heads), served.heads)
+        return Steering(TuningSet(respelled, config, noise, served.heads), served.heads)

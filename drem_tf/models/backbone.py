@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from drem_tf.config import Config
 from drem_tf.data.statistics import FeatureStatistics
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.methods.method import Method
-from drem_tf.models.encoder import Items
+from drem_tf.models.encoder import EncodedItems
 
 Outputs = dict[str, tf.Tensor]
 # From the shape [B, N, C] of the categories to a factor for each one's embedding.
@@ -19,14 +19,14 @@ Keep = Callable[[tf.Tensor], tf.Tensor]
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class BackboneSpec:
     """All that a backbone's weights depend on, beside its own options."""
 
     config: Config
     statistics: FeatureStatistics
     categories: int
     method: Method
-    heads: Heads | None = None
+    heads: FittedHeads | None = None
 
     @property
     def starting_weights(self) -> np.ndarray:
@@ -45,15 +45,15 @@ class Backbone(keras.layers.Layer):
     evolve = False
     learning_rate = 0.01
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, spec: BackboneSpec) -> None:
         super().__init__(name="backbone", dtype="float32")
-        self.blueprint = blueprint
+        self.spec = spec
 
-    def rank(self, items: Items) -> tf.Tensor:
+    def rank(self, items: EncodedItems) -> tf.Tensor:
         """[B, N] the scores to serve."""
-        return self.blueprint.method.rank(self(items), items.mask)
+        return self.spec.method.rank(self(items), items.mask)
 
-    def pair_logits(self, items: Items) -> tf.Tensor:
+    def pair_logits(self, items: EncodedItems) -> tf.Tensor:
         """[B, N, K] the logits whose order the model is to learn."""
         return items.logits
 

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from drem_tf.models.backbone import Blueprint, Outputs
+from drem_tf.models.backbone import BackboneSpec, Outputs
 from drem_tf.models.emer import Emer, order_loss
 
 _DPO_BETA = 0.1
@@ -17,7 +17,7 @@ class Easq(Emer):
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        spec: BackboneSpec,
         lora_rank: int = 4,
         experts: int = 4,
         satisfaction_experts: int = 2,
@@ -25,7 +25,7 @@ class Easq(Emer):
         dpo_weight: float = 0.1,
         **emer: Any,
     ) -> None:
-        super().__init__(blueprint, **emer)
+        super().__init__(spec, **emer)
         self.satisfaction_weight, self.dpo_weight = satisfaction_weight, dpo_weight
         self.projection = keras.layers.Dense(self.top.units, use_bias=False)
         self.lora_down = keras.layers.Dense(lora_rank, use_bias=False)

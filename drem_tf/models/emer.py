@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.errors import InputError
-from drem_tf.models.backbone import Blueprint, Outputs
-from drem_tf.models.encoder import Items
+from drem_tf.models.backbone import BackboneSpec, Outputs
+from drem_tf.models.encoder import EncodedItems
 from drem_tf.models.network import VIEWS, Network, per_item
 
 _TASK_EMBEDDING = 8
@@ -22,7 +22,7 @@ class Emer(Network):
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        spec: BackboneSpec,
         layers: int = 2,
         heads: int = 4,
         width: int = 64,
@@ -32,8 +32,8 @@ class Emer(Network):
         per_time: Sequence[str] = (),
         watch_time: str | None = None,
     ) -> None:
-        super().__init__(blueprint, embedding_size)
-        tasks = blueprint.config.tasks
+        super().__init__(spec, embedding_size)
+        tasks = spec.config.tasks
         kinds = {name: task.kind for name, task in tasks.items()}
         if per_time and (
             kinds.get(watch_time or "") != "amount" or {*map(kinds.get, per_time)} != {"probability"}
@@ -67,7 +67,7 @@ class Emer(Network):
             tokens = block(tokens, mask)
         return {"hidden": self.top(tokens)}
 
-    def pair_logits(self, items: Items) -> tf.Tensor:
+    def pair_logits(self, items: EncodedItems) -> tf.Tensor:
         if self.watch_time is None:
             return items.logits
         log_time = items.logits[..., self.watch_time, None]

@@ -11,7 +11,7 @@ from drem_tf.config import Config
 from drem_tf.data.statistics import FeatureStatistics
 
 
-class Items(NamedTuple):
+class EncodedItems(NamedTuple):
     """Encoded candidates. Where `mask` is false, the other tensors may hold anything."""
 
     logits: tf.Tensor  # [..., K], NaN where missing
@@ -60,7 +60,7 @@ class Encoder:
             self._lookups.append(make_lookup(values, len(self.rows)))
             self.rows += [(name, value) for value in values]
 
-    def __call__(self, columns: Mapping[str, tf.Tensor], mask: tf.Tensor) -> Items:
+    def __call__(self, columns: Mapping[str, tf.Tensor], mask: tf.Tensor) -> EncodedItems:
         features = self._config.features
 
         def stack(tensors: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
@@ -78,7 +78,7 @@ class Encoder:
                 )
             numbers = {}
         numeric = stack([self._scaled(name, values) for name, values in numbers.items()], tf.float32)
-        return Items(self._logits(columns), stack(codes, tf.int32), numeric, mask)
+        return EncodedItems(self._logits(columns), stack(codes, tf.int32), numeric, mask)
 
     def _logits(self, columns: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """All tasks of a kind are converted at once, as each op has a fixed cost."""

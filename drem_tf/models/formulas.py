@@ -8,8 +8,8 @@ from scipy import special
 from drem_tf import ops
 from drem_tf.data.statistics import level_kind, level_name
 from drem_tf.errors import InputError
-from drem_tf.models.backbone import Backbone, Blueprint, Outputs
-from drem_tf.models.encoder import Items
+from drem_tf.models.backbone import Backbone, BackboneSpec, Outputs
+from drem_tf.models.encoder import EncodedItems
 
 _RRF_OFFSET = 60
 
@@ -17,14 +17,14 @@ _RRF_OFFSET = 60
 class Formula(Backbone):
     """A weighted sum of a term per task. The weights are the config's; if `tuned`, the method trains them."""
 
-    def __init__(self, blueprint: Blueprint, tuned: bool = False) -> None:
-        super().__init__(blueprint)
-        model = blueprint.config.model
-        if blueprint.method.needs_network:
+    def __init__(self, spec: BackboneSpec, tuned: bool = False) -> None:
+        super().__init__(spec)
+        model = spec.config.model
+        if spec.method.needs_network:
             raise InputError(
                 f"The method {model.method} needs a neural backbone, which {model.backbone} is not."
             )
-        weights = blueprint.starting_weights
+        weights = spec.starting_weights
         start = keras.initializers.Constant(weights)
         self.term_weights = self.add_weight(weights.shape, start, trainable=tuned, name="term_weights")
 
@@ -32,7 +32,7 @@ class Formula(Backbone):
         """[B, N, K] from logits that are NaN where missing."""
         raise NotImplementedError
 
-    def call(self, items: Items, shift: None = None, keep: object = None) -> Outputs:
+    def call(self, items: EncodedItems, shift: None = None, keep: object = None) -> Outputs:
         logits = ops.masked(items.logits, items.mask)
         terms = tf.where(tf.math.is_nan(logits), np.nan, self.terms(logits))
         terms = tf.where(tf.math.is_nan(terms), ops.request_mean(terms), terms)
@@ -48,7 +48,7 @@ class Product(Formula):
     """The logarithm of the product of (1 + p / the mean of p) ** weight."""
 
     def terms(self, logits: tf.Tensor) -> tf.Tensor:
-        tasks, means = self.blueprint.config.tasks, self.blueprint.statistics.means
+        tasks, means = self.spec.config.tasks, self.spec.statistics.means
         columns = zip(tf.unstack(logits, axis=-1), tasks.items(), strict=True)
         # As in the report's own product, a raw score is set against the probability that its mean stands for.
         usual = {

@@ -5,19 +5,19 @@ import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.feedback import arithmetic
-from drem_tf.models.backbone import Backbone, Blueprint, Outputs
-from drem_tf.models.encoder import Items
+from drem_tf.models.backbone import Backbone, BackboneSpec, Outputs
+from drem_tf.models.encoder import EncodedItems
 
 
 class HeadsBackbone(Backbone):
     """`drem_tf.feedback` fits it, so it has nothing to train."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__(blueprint)
-        assert blueprint.heads
-        self.heads = blueprint.heads
+    def __init__(self, spec: BackboneSpec) -> None:
+        super().__init__(spec)
+        assert spec.heads
+        self.heads = spec.heads
 
-    def terms(self, items: Items) -> tf.Tensor:
+    def terms(self, items: EncodedItems) -> tf.Tensor:
         """[B, N, K] each task's term. A score is their weighted sum."""
         c = self.heads.coefficients
         heads = arithmetic.head_logits(keras.ops, c, items.logits, items.categories)
@@ -30,8 +30,8 @@ class HeadsBackbone(Backbone):
             keras.ops, c, heads, x, lambda values: ops.request_mean(ops.masked(values, items.mask)), shown
         )
 
-    def rank(self, items: Items) -> tf.Tensor:
+    def rank(self, items: EncodedItems) -> tf.Tensor:
         return tf.reduce_sum(self.terms(items) * self.heads.weight_vector, -1)
 
-    def call(self, items: Items) -> Outputs:
+    def call(self, items: EncodedItems) -> Outputs:
         return {"scores": self.rank(items)}

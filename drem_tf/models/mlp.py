@@ -5,15 +5,13 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from drem_tf.models.backbone import Blueprint, Outputs
+from drem_tf.models.backbone import BackboneSpec, Outputs
 from drem_tf.models.network import Network, per_item
 
 
 class Mlp(Network):
-    def __init__(
-        self, blueprint: Blueprint, units: Sequence[int] = (64, 32), embedding_size: int = 8
-    ) -> None:
-        super().__init__(blueprint, embedding_size)
+    def __init__(self, spec: BackboneSpec, units: Sequence[int] = (64, 32), embedding_size: int = 8) -> None:
+        super().__init__(spec, embedding_size)
         self.stack = [keras.layers.Dense(width, "relu") for width in units]
 
     def represent(self, features: tf.Tensor, mask: tf.Tensor) -> Outputs:

@@ -4,8 +4,8 @@ import keras
 import tensorflow as tf
 
 from drem_tf import ops
-from drem_tf.models.backbone import Backbone, Blueprint, Keep, Outputs
-from drem_tf.models.encoder import Items, standardise
+from drem_tf.models.backbone import Backbone, BackboneSpec, Keep, Outputs
+from drem_tf.models.encoder import EncodedItems, standardise
 
 # A network sees each task three ways: its logit, that logit less the request's mean, and its rank.
 VIEWS = 3
@@ -18,13 +18,13 @@ class Network(Backbone):
     starts at zero. Either way the served graph is the same.
     """
 
-    def __init__(self, blueprint: Blueprint, embedding_size: int) -> None:
-        super().__init__(blueprint)
-        config, method = blueprint.config, blueprint.method
+    def __init__(self, spec: BackboneSpec, embedding_size: int) -> None:
+        super().__init__(spec)
+        config, method = spec.config, spec.method
         tasks, numeric = len(config.tasks), len(config.features.numeric)
-        start = keras.initializers.Constant(blueprint.starting_weights) if method.anchored else "zeros"
+        start = keras.initializers.Constant(spec.starting_weights) if method.anchored else "zeros"
         self.sum_weights = self.add_weight((tasks,), start, name="sum_weights")
-        self.embeddings = self.add_weight((blueprint.categories, embedding_size), "zeros", name="embeddings")
+        self.embeddings = self.add_weight((spec.categories, embedding_size), "zeros", name="embeddings")
         # What stands in for a missing value is learned. It starts at the mean.
         self.missing_tasks = self.add_weight((VIEWS * tasks,), "zeros", name="missing_tasks")
         self.missing_numeric = self.add_weight((numeric,), "zeros", name="missing_numeric")
@@ -40,10 +40,10 @@ class Network(Backbone):
         """From all features of each item to "hidden" [B, N, H], and anything that `own_loss` needs."""
         raise NotImplementedError
 
-    def call(self, items: Items, shift: tf.Tensor | None = None, keep: Keep | None = None) -> Outputs:
+    def call(self, items: EncodedItems, shift: tf.Tensor | None = None, keep: Keep | None = None) -> Outputs:
         """Some methods add `shift` to the task embeddings, or scale the categories' by `keep`."""
-        config = self.blueprint.config
-        logits = standardise(ops.masked(items.logits, items.mask), config.tasks, self.blueprint.statistics)
+        config = self.spec.config
+        logits = standardise(ops.masked(items.logits, items.mask), config.tasks, self.spec.statistics)
         missing = tf.math.is_nan(logits)
         relative = tf.where(missing, 0.0, logits - ops.request_mean(logits))
         views = tf.concat([logits, relative, 1 - 2 * ops.ranks(logits)], -1)

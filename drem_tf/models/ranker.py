@@ -15,10 +15,10 @@ from drem_tf import catalog
 from drem_tf.config import Config
 from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError, check_version
-from drem_tf.feedback import Heads, Options
+from drem_tf.feedback import FittedHeads, Options
 from drem_tf.io import files
-from drem_tf.models.backbone import Blueprint
-from drem_tf.models.encoder import Encoder, Items
+from drem_tf.models.backbone import BackboneSpec
+from drem_tf.models.encoder import EncodedItems, Encoder
 from drem_tf.models.heads import HeadsBackbone
 from drem_tf.models.seeding import seeded
 
@@ -44,7 +44,7 @@ def check_options(config: Config) -> None:
 
 
 @dataclasses.dataclass
-class Record:
+class Metadata:
     """Plain JSON values that are stored with a ranker."""
 
     tuning: dict[str, Any] = dataclasses.field(default_factory=dict)  # what validation requests chose
@@ -65,10 +65,12 @@ class Ranker(keras.Model):
         record: What training found out besides the weights.
     """
 
-    def __init__(self, config: Config, statistics: FeatureStatistics, heads: Heads | None = None) -> None:
+    def __init__(
+        self, config: Config, statistics: FeatureStatistics, heads: FittedHeads | None = None
+    ) -> None:
         super().__init__(name="ranker", dtype="float32")
         self.config, self.statistics, self.heads = config, statistics, heads
-        self.record = Record()
+        self.metadata = Metadata()
         model = config.model
         if model.backbone != catalog.HEADS:
             self.encoder = Encoder(config, statistics)
@@ -77,11 +79,11 @@ class Ranker(keras.Model):
         else:
             raise InputError("The backbone 'heads' is made by fitting. Use drem_tf.fit, or name another.")
         self.method = catalog.create(catalog.METHODS, model.method, **model.method_options)
-        blueprint = Blueprint(config, statistics, len(self.encoder.rows), self.method, heads)
+        spec = BackboneSpec(config, statistics, len(self.encoder.rows), self.method, heads)
         one_item = {n: tf.zeros([1] * s.shape.rank, s.dtype) for n, s in input_specs(config).items()}
         with seeded(config.training.seed):
             self.backbone = catalog.create(
-                catalog.BACKBONES, model.backbone, blueprint=blueprint, **model.backbone_options
+                catalog.BACKBONES, model.backbone, spec=spec, **model.backbone_options
             )
             self.rank(self.encode(one_item))  # Layers make their weights when first called.
         self.built = True
@@ -95,11 +97,11 @@ class Ranker(keras.Model):
     def learning_rate(self) -> float:
         return self.config.training.learning_rate or self.backbone.learning_rate
 
-    def encode(self, inputs: Mapping[str, tf.Tensor]) -> Items:
+    def encode(self, inputs: Mapping[str, tf.Tensor]) -> EncodedItems:
         width = tf.shape(inputs[self.config.inputs[0]])[1]
         return self.encoder(inputs, tf.sequence_mask(inputs["num_items"], width))
 
-    def rank(self, items: Items) -> tf.Tensor:
+    def rank(self, items: EncodedItems) -> tf.Tensor:
         return self.backbone.rank(items)
 
     def call(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
@@ -143,15 +145,15 @@ class Ranker(keras.Model):
             "statistics": dataclasses.asdict(self.statistics),
             "heads": self.heads and json.dumps(self.heads.to_dict()),
             # As text, since Keras would walk through every number.
-            "record": json.dumps(vars(self.record)),
+            "record": json.dumps(vars(self.metadata)),
         }
 
     @classmethod
     def from_config(cls, stored: dict[str, Any]) -> "Ranker":
         check_version("The Keras model", stored.get("version"), FORMAT_VERSION)
-        heads = Heads.from_dict(json.loads(stored["heads"])) if stored.get("heads") else None
+        heads = FittedHeads.from_dict(json.loads(stored["heads"])) if stored.get("heads") else None
         ranker = cls(Config.from_json(stored["config"]), FeatureStatistics(**stored["statistics"]), heads)
-        ranker.record = Record(**json.loads(stored.get("record", "{}")))
+        ranker.metadata = Metadata(**json.loads(stored.get("record", "{}")))
         return ranker
 
     @staticmethod

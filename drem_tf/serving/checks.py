@@ -9,7 +9,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 from drem_tf.data.batching import per_row
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.io import files
 from drem_tf.serving import samples, saved_model, versions
 from drem_tf.serving.served_model import ServedModel
@@ -48,7 +48,7 @@ def graph_scores(model: ServedModel, requests: Requests, weights: np.ndarray | N
     return per_row(call, requests, model.config, {"scores": ()})[0]
 
 
-def agree(heads: Heads, requests: Requests, scores: np.ndarray, others: np.ndarray) -> bool:
+def agree(heads: FittedHeads, requests: Requests, scores: np.ndarray, others: np.ndarray) -> bool:
     """Whether two sets of the scores of `requests` differ by no more than the rounding of float32."""
     sizes = (1 + np.abs(heads.terms(requests)) + heads.coefficients.scale) @ np.abs(heads.weight_vector)
     return bool((np.abs(scores - others) <= _TOLERANCE * sizes).all())

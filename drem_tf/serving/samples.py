@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from drem_tf.config import Config
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import from_logits
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.serving import contract
 
 Call = dict[str, np.ndarray]
@@ -31,7 +31,9 @@ def sample_request(config: Config, items: int) -> Call:
     return columns | {"num_items": np.array([items], np.int32)}
 
 
-def hard_requests(config: Config, heads: Heads, sizes: Sequence[int] = (1, 2, 5, 8, 24, 200)) -> Requests:
+def hard_requests(
+    config: Config, heads: FittedHeads, sizes: Sequence[int] = (1, 2, 5, 8, 24, 200)
+) -> Requests:
     """Valid requests that mix usual values with missing ones, unseen categories, bin edges and extremes."""
     random, c, rows = np.random.default_rng(0), heads.coefficients, sum(sizes)
 

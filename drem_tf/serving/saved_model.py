@@ -34,7 +34,7 @@ def export(ranker: Ranker, folder: files.Path, noise: NoiseModel) -> None:
         folder,
         {
             **({HEADS: json.dumps(ranker.heads.to_dict())} if ranker.heads else {}),
-            **({TUNING: json.dumps(ranker.record.tuning)} if ranker.record.tuning else {}),
+            **({TUNING: json.dumps(ranker.metadata.tuning)} if ranker.metadata.tuning else {}),
             "noise.json": json.dumps(noise.to_dict(), indent=1),
             "request.json": json.dumps(request, ensure_ascii=False),
         },

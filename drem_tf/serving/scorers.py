@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from drem_tf import ops
-from drem_tf.feedback import Heads
-from drem_tf.models.encoder import Encoder, Items, Lookup
+from drem_tf.feedback import FittedHeads
+from drem_tf.models.encoder import EncodedItems, Encoder, Lookup
 from drem_tf.models.ranker import Ranker
 from drem_tf.serving import contract
 from drem_tf.serving.admission import Batch
@@ -31,9 +31,9 @@ _TENSORFLOW = SimpleNamespace(
 class HeadsScorer:
     """The default model."""
 
-    def __init__(self, heads: Heads) -> None:
+    def __init__(self, heads: FittedHeads) -> None:
         self._heads, self._lookups = heads, {}
-        for name, table in heads.task_major.tables.items():
+        for name, table in heads.transposed.tables.items():
             if name in heads.features.vocabularies:
                 find = _graph_lookup(["", *heads.features.vocabularies[name]], 0)
             else:
@@ -44,7 +44,7 @@ class HeadsScorer:
 
     def terms(self, batch: Batch) -> tf.Tensor:
         """[K, B * L] each task's term of each slot."""
-        heads, model, tasks = self._heads, self._heads.task_major, len(self._heads.kinds)
+        heads, model, tasks = self._heads, self._heads.transposed, len(self._heads.kinds)
         values, *numeric = tf.split(batch.numbers, [tasks] + [1] * len(heads.features.edges))
         features = {**batch.texts, **dict(zip(heads.features.edges, numeric, strict=True))}
         rows = [
@@ -78,16 +78,16 @@ class BackboneScorer:
         )
         self._constants = list(zip(ranker.weights, map(tf.constant, weights), strict=True))
 
-    def items(self, batch: Batch) -> Items:
+    def items(self, batch: Batch) -> EncodedItems:
         numbers = zip(contract.ranges(self._ranker.config), tf.unstack(batch.numbers), strict=True)
         return self._encoder({**dict(numbers), **batch.texts}, batch.mask)
 
-    def scores(self, items: Items) -> tf.Tensor:
+    def scores(self, items: EncodedItems) -> tf.Tensor:
         """[B, L]"""
         with keras.StatelessScope(self._constants):
             return self._ranker.rank(items)
 
-    def levelled_scores(self, items: Items) -> tf.Tensor:
+    def levelled_scores(self, items: EncodedItems) -> tf.Tensor:
         """[B, L, K] the scores, had each task in turn given every item the request's mean logit."""
         logits = ops.masked(items.logits, items.mask)
         level = tf.where(tf.math.is_nan(logits), logits, ops.request_mean(logits))

@@ -11,7 +11,7 @@ from drem_tf.data import categories
 from drem_tf.data.batching import per_row
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError, suggest
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.io import files
 from drem_tf.serving import contract, digests, versions
 
@@ -52,9 +52,9 @@ class ServedModel:
             raise InputError(
                 f"The model in {self.folder} is damaged: {changed[0]} has changed since its export."
             )
-        self.heads: Heads | None = None
+        self.heads: FittedHeads | None = None
         if self.steerable or self._has(HEADS):
-            self.heads = Heads.from_dict(
+            self.heads = FittedHeads.from_dict(
                 versions.read_extra(self.folder, HEADS), f"The model in {self.folder}"
             )
         if weights is not None:

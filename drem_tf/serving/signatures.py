@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from drem_tf.config import Config
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.models.ranker import Ranker, input_specs
 from drem_tf.serving import admission, contract
 from drem_tf.serving.admission import Batch, Tensors
@@ -42,7 +42,7 @@ def build(ranker: Ranker, weights: list[np.ndarray]) -> dict[str, Signature]:
 
 
 def _of_heads(
-    config: Config, heads: Heads, columns: Tensors, batch: Batch, parsed: Batch
+    config: Config, heads: FittedHeads, columns: Tensors, batch: Batch, parsed: Batch
 ) -> tuple[Outputs, Outputs, Signature]:
     """A task's share of a score is its weighted term, and nothing remains."""
     scorer, own = HeadsScorer(heads), heads.weight_vector

@@ -3,6 +3,6 @@
 from drem_tf.steering.limits import Solution, Steering
 from drem_tf.steering.search import SearchedFormula
 from drem_tf.steering.tuning import tune
-from drem_tf.steering.validation import Validation
+from drem_tf.steering.tuning_set import TuningSet
 
-__all__ = ["SearchedFormula", "Solution", "Steering", "Validation", "tune"]
+__all__ = ["SearchedFormula", "Solution", "Steering", "TuningSet", "tune"]

@@ -10,7 +10,7 @@ requests, so a head that is too steep, or a production score that knows somethin
 import numpy as np
 from scipy import special, stats
 
-from drem_tf.steering.validation import Validation
+from drem_tf.steering.tuning_set import TuningSet
 
 _NEWTON_STEPS = 6
 # A prior on each standardised coefficient, worth this many pairs. It only keeps a tiny fit finite.
@@ -20,7 +20,7 @@ _RIDGE = 1.0
 class Lead:
     """The lead over production on the task number `task`, for weighted sums of `terms` [M, K]."""
 
-    def __init__(self, validation: Validation, terms: np.ndarray, task: int) -> None:
+    def __init__(self, validation: TuningSet, terms: np.ndarray, task: int) -> None:
         gauc = validation.gauc
         used = np.flatnonzero(gauc.gains[:, task])
         first, second, gains = gauc.first[used], gauc.second[used], gauc.gains[used, task]

@@ -14,9 +14,9 @@ from scipy import optimize, special
 
 from drem_tf.config import Config
 from drem_tf.errors import InputError, suggest
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.steering.leads import Lead
-from drem_tf.steering.validation import Validation
+from drem_tf.steering.tuning_set import TuningSet
 
 # How often chance may make limits look met when one is not.
 _ERROR_RATE = 0.05
@@ -46,7 +46,7 @@ class Solution:
 class Steering:
     """Finds weights for any goals and limits, on requests that the heads were not fitted to."""
 
-    def __init__(self, validation: Validation, heads: Heads) -> None:
+    def __init__(self, validation: TuningSet, heads: FittedHeads) -> None:
         self._validation, self._config = validation, validation.config
         self.terms = heads.terms(validation.requests)
         self._lead = functools.cache(functools.partial(Lead, validation, self.terms))

@@ -7,7 +7,7 @@ import numpy as np
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation import formulas
 from drem_tf.noise import NoiseModel
-from drem_tf.steering.validation import LinearGauc, Validation
+from drem_tf.steering.tuning_set import LinearGauc, TuningSet
 
 # Each sweep tries to move every weight up and down by this share of the mean weight, and to scale it.
 _STEPS = (2.0, 1.0, 1.0, 0.5, 0.5, 0.25, 0.1)
@@ -22,7 +22,7 @@ class SearchedFormula:
     noise: NoiseModel
 
     @classmethod
-    def of(cls, train: Validation, validation: Validation, noise: NoiseModel) -> "SearchedFormula":
+    def of(cls, train: TuningSet, validation: TuningSet, noise: NoiseModel) -> "SearchedFormula":
         """Searches the weights of each form on `train`, and takes the form that is best on `validation`."""
         found = [cls(form, _search(train, terms), noise) for form, terms in train.formula_terms.items()]
         return max(found, key=lambda f: validation.mean_gauc(validation.formula_terms[f.form] @ f.weights))
@@ -31,7 +31,7 @@ class SearchedFormula:
         return np.einsum("mk,k->m", formulas.terms(requests, self.noise)[self.form], self.weights)
 
 
-def _search(train: Validation, terms: np.ndarray) -> np.ndarray:
+def _search(train: TuningSet, terms: np.ndarray) -> np.ndarray:
     """Coordinate ascent on the weighted mean of the feedback GAUCs. Each weight keeps its sign."""
     gauc, directions = LinearGauc(train, terms), np.array(train.config.directions)
     sizes = goals = np.abs(train.config.task_weights)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.steering.limits import Steering
-from drem_tf.steering.validation import LinearGauc, Validation
+from drem_tf.steering.tuning_set import LinearGauc, TuningSet
 
 FORMAT_VERSION = 1
 _MOST_CURVES = 6
@@ -17,7 +17,7 @@ _LEAST_REQUESTS = 100
 _SHARES = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 
 
-def tune(validation: Validation, heads: Heads | None) -> dict[str, Any]:
+def tune(validation: TuningSet, heads: FittedHeads | None) -> dict[str, Any]:
     """Names production's scorer. Given the `heads` that are the model, it also finds their weights."""
     tuning = {"version": FORMAT_VERSION, "production": validation.production[0], "faults": []}
     if heads is None:
@@ -32,7 +32,7 @@ def tune(validation: Validation, heads: Heads | None) -> dict[str, Any]:
     }
 
 
-def trade_offs(validation: Validation, terms: np.ndarray, chosen: dict[str, float]) -> list[dict[str, Any]]:
+def trade_offs(validation: TuningSet, terms: np.ndarray, chosen: dict[str, float]) -> list[dict[str, Any]]:
     """For some pairs of tasks, the feedback GAUCs that the model's `terms` and each formula's can reach."""
     config, names = validation.config, list(validation.config.tasks)
     marks = {
@@ -67,7 +67,7 @@ def trade_offs(validation: Validation, terms: np.ndarray, chosen: dict[str, floa
     ]
 
 
-def _pairs(validation: Validation) -> list[np.ndarray]:
+def _pairs(validation: TuningSet) -> list[np.ndarray]:
     """Tasks with a limit come first, then the heaviest. The very first is set against each other one."""
     tasks, gauc = list(validation.config.tasks.values()), validation.gauc
     segment_ids = validation.requests.segment_ids[gauc.first]

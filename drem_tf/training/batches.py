@@ -10,11 +10,11 @@ from drem_tf.data.requests import Requests, pad
 from drem_tf.io.spill import Spill
 from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
-from drem_tf.training.objective import Batch, Objective
+from drem_tf.training.objective import Objective, TrainingBatch
 
 
 class Batcher:
-    """Makes stacks: batches of one shape, as a Batch whose tensors have one more axis in front.
+    """Makes stacks: batches of one shape, as a TrainingBatch whose tensors have one more axis in front.
 
     A batch holds `batch_items` slots, in requests of like length. Of each batch, a process encodes and keeps
     only the part that its own replicas train on.
@@ -28,7 +28,7 @@ class Batcher:
             objective.prepare, jit_compile=True, autograph=False, reduce_retracing=True
         )
 
-    def stacks(self, requests: Requests) -> Iterator[Batch]:
+    def stacks(self, requests: Requests) -> Iterator[TrainingBatch]:
         config = self._ranker.config
         columns = raw_columns(requests, config)
         variance = self._noise.item_variances(requests)
@@ -43,7 +43,7 @@ class Batcher:
             )
             items = items._replace(logits=tf.where(items.mask[..., None], items.logits, np.nan))
             padded = pad(variance, rows, 0.0), pad(requests.labels, rows, np.nan), pad(answers, rows, np.nan)
-            stack = Batch(tf.nest.map_structure(np.asarray, items), *padded, prepared={})
+            stack = TrainingBatch(tf.nest.map_structure(np.asarray, items), *padded, prepared={})
             prepared = [self._prepare(batch_at(stack, index)) for index in range(len(rows))]
             yield stack._replace(prepared=tf.nest.map_structure(lambda *parts: np.stack(parts), *prepared))
 
@@ -62,8 +62,8 @@ class Batches:
     def __init__(self, chunks: Iterable[Requests], batcher: Batcher) -> None:
         self._store = Spill()
         self.count = self.items = 0
-        self.samples: dict[int, Batch] = {}  # a stack of one batch, by its length of list
-        self._chunks: list[list[Batch]] = []
+        self.samples: dict[int, TrainingBatch] = {}  # a stack of one batch, by its length of list
+        self._chunks: list[list[TrainingBatch]] = []
         for requests in chunks:
             self.items += int(requests.sizes[requests.sizes > 1].sum())
             self._chunks.append([])
@@ -73,7 +73,7 @@ class Batches:
                 self.samples[width] = tf.nest.map_structure(lambda array: tf.constant(array[:1]), stack)
                 self._chunks[-1].append(tf.nest.map_structure(self._store.store, stack))
 
-    def shuffled(self, seed: Sequence[int]) -> Iterator[tuple[Batch, int]]:
+    def shuffled(self, seed: Sequence[int]) -> Iterator[tuple[TrainingBatch, int]]:
         """Each batch once, as its stack and its index there."""
         random = np.random.default_rng(seed)
         for chunk in random.permutation(len(self._chunks)):
@@ -85,5 +85,5 @@ class Batches:
         return tf.constant(self._store.load(number))
 
 
-def batch_at(stack: Batch, index: object) -> Batch:
+def batch_at(stack: TrainingBatch, index: object) -> TrainingBatch:
     return tf.nest.map_structure(lambda tensor: tensor[index], stack)

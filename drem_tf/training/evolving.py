@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.models import Ranker
-from drem_tf.models.encoder import Items
+from drem_tf.models.encoder import EncodedItems
 
 _TOP = 10
 _REFRESH_STEPS = 100
@@ -16,7 +16,7 @@ class EvolvingWeights:
         self._directions = tf.constant(ranker.config.directions, tf.float32)
         self.variables = self._before.weights
 
-    def __call__(self, items: Items) -> tf.Tensor:
+    def __call__(self, items: EncodedItems) -> tf.Tensor:
         """[B, K] DCG of a recent copy of the model over DCG of the model, with the pxtr as the gain."""
         gains = ops.masked(ops.from_logits(items.logits * self._directions), items.mask)
         before, now = (

@@ -12,10 +12,11 @@ import tensorflow as tf
 from drem_tf.config import Config, Training
 from drem_tf.data.batching import per_row
 from drem_tf.data.requests import Requests
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
-from drem_tf.models import FeatureStatistics, Ranker
+from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
-from drem_tf.steering import Validation
+from drem_tf.steering import TuningSet
 from drem_tf.training import checkpoint, workers
 from drem_tf.training.batches import Batcher, Batches
 from drem_tf.training.checkpoint import Progress
@@ -48,7 +49,7 @@ class NetworkTrainer:
         train: Iterable[Requests],
         validation: Iterable[Requests],
         strategy: tf.distribute.Strategy | None = None,
-        held_out: Validation | None = None,
+        held_out: TuningSet | None = None,
     ) -> None:
         self._held_out = held_out if held_out and held_out.has_feedback else None
         self._strategy = strategy = strategy or workers.default_strategy()
@@ -107,7 +108,7 @@ class NetworkTrainer:
         ranker.set_weights(progress.best)
         kept = progress.history[int(np.argmax(_merits(progress.history)))]["validation_loss"]
         if kept - untrained > _DIVERGED * abs(untrained):
-            ranker.record.tuning["faults"] = [
+            ranker.metadata.tuning["faults"] = [
                 f"Training diverged: the validation loss rose from {untrained:.3g} to {kept:.3g}. "
                 "Lower training.learning_rate."
             ]

@@ -8,13 +8,13 @@ import tensorflow as tf
 from drem_tf.methods.method import Lists, Tensors
 from drem_tf.models import Ranker
 from drem_tf.models.backbone import Keep
-from drem_tf.models.encoder import Items
+from drem_tf.models.encoder import EncodedItems
 from drem_tf.noise import NoiseModel
 from drem_tf.training.evolving import EvolvingWeights
 
 
-class Batch(NamedTuple):
-    items: Items
+class TrainingBatch(NamedTuple):
+    items: EncodedItems
     variance: tf.Tensor  # [B, N, K]
     labels: tf.Tensor  # [B, N, K] feedback, NaN where there is none
     answers: tf.Tensor  # [B, N] questionnaire answers, NaN where there is none
@@ -33,11 +33,11 @@ class Objective:
             None if np.array_equal(correlation, np.eye(len(directions))) else tf.constant(correlation)
         )
 
-    def prepare(self, batch: Batch) -> Tensors:
+    def prepare(self, batch: TrainingBatch) -> Tensors:
         """What `loss` needs in `batch.prepared`. It does not depend on the weights."""
         return self._ranker.method.prepare(self._lists(batch))
 
-    def loss(self, batch: Batch, seed: tf.Tensor) -> tf.Tensor:
+    def loss(self, batch: TrainingBatch, seed: tf.Tensor) -> tf.Tensor:
         """The sum over requests, each weighing as many as it has items, as it does in GAUC."""
         backbone, items = self._ranker.backbone, batch.items
         lists = self._lists(batch)
@@ -61,7 +61,7 @@ class Objective:
         loss += backbone.own_loss(unperturbed, batch.labels, batch.answers)
         return tf.reduce_sum(loss * tf.reduce_sum(tf.cast(items.mask, tf.float32), 1))
 
-    def _lists(self, batch: Batch) -> Lists:
+    def _lists(self, batch: TrainingBatch) -> Lists:
         logits = self._ranker.backbone.pair_logits(batch.items)
         return Lists(
             logits=logits * self._directions if self._directions.min() < 0 else logits,

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from drem_tf.models import Ranker
 from drem_tf.training.batches import batch_at
-from drem_tf.training.objective import Batch, Objective
+from drem_tf.training.objective import Objective, TrainingBatch
 
 # Compiling takes seconds for each length of list, on one core.
 _COMPILERS = 4
@@ -28,7 +28,7 @@ class Stepper:
         objective: Objective,
         strategy: tf.distribute.Strategy,
         horizon: int,
-        samples: list[Batch],
+        samples: list[TrainingBatch],
     ) -> None:
         self._ranker, self._objective, self._strategy, self._horizon = ranker, objective, strategy, horizon
         self._weights = [weight.value for weight in ranker.trainable_weights]
@@ -62,7 +62,7 @@ class Stepper:
         if self._objective.evolving:
             self._objective.evolving.refresh()
 
-    def __call__(self, stack: Batch, index: int, seed: tuple[int, int], learn: bool) -> tf.Tensor:
+    def __call__(self, stack: TrainingBatch, index: int, seed: tuple[int, int], learn: bool) -> tf.Tensor:
         """The summed loss of a batch."""
         return self._functions[learn](*tf.nest.flatten(stack), tf.constant([index, *seed]))
 
@@ -75,14 +75,14 @@ class Stepper:
         yield
         self._ranker.set_weights(latest)
 
-    def _traced(self, specs: Batch, learn: bool) -> Callable[..., tf.Tensor]:
+    def _traced(self, specs: TrainingBatch, learn: bool) -> Callable[..., tf.Tensor]:
         def step(*flat: tf.Tensor) -> tf.Tensor:
             return self._step(tf.nest.pack_sequence_as(specs, flat[:-1]), flat[-1][0], flat[-1][1:], learn)
 
         flat_specs = [*tf.nest.flatten(specs), tf.TensorSpec([3], tf.int32)]
         return tf.function(step, autograph=False).get_concrete_function(*flat_specs)
 
-    def _step(self, stack: Batch, index: tf.Tensor, seed: tf.Tensor, learn: bool) -> tf.Tensor:
+    def _step(self, stack: TrainingBatch, index: tf.Tensor, seed: tf.Tensor, learn: bool) -> tf.Tensor:
         strategy, batch = self._strategy, batch_at(stack, index)
         local = len(strategy.extended.worker_devices) if strategy.num_replicas_in_sync > 1 else 1
 
@@ -103,7 +103,7 @@ class Stepper:
                 self._objective.evolving.after_step(self._optimizer.iterations.value)
         return loss
 
-    def _loss_and_gradients(self, batch: Batch, seed: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _loss_and_gradients(self, batch: TrainingBatch, seed: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with tf.GradientTape() as tape:
             loss = self._objective.loss(batch, seed)
         scale = tf.constant(1 / self._ranker.config.training.batch_items)
@@ -119,7 +119,7 @@ class Stepper:
             average.assign((1 - rate) * average + rate * weight)
 
 
-def _any_size(stack: Batch) -> Batch:
+def _any_size(stack: TrainingBatch) -> TrainingBatch:
     """Specs under which one trace serves every stack: only a last axis of tasks or features is fixed."""
     specs = tf.nest.map_structure(
         lambda t: tf.TensorSpec([None] * (t.ndim - 1) + [t.shape[-1]], t.dtype), stack

@@ -9,10 +9,11 @@ import tensorflow as tf
 from drem_tf import catalog, steering
 from drem_tf.config import Config
 from drem_tf.data.requests import Requests
-from drem_tf.feedback import Heads, fitting
-from drem_tf.feedback.evidence import Evidence
-from drem_tf.models import FeatureStatistics, Ranker
-from drem_tf.models.ranker import Record
+from drem_tf.data.statistics import FeatureStatistics
+from drem_tf.feedback import FittedHeads, fitting
+from drem_tf.feedback.warm_start import WarmStart
+from drem_tf.models import Ranker
+from drem_tf.models.ranker import Metadata
 from drem_tf.noise import NoiseModel
 from drem_tf.training.networks import History, NetworkTrainer, keras_logs
 
@@ -38,7 +39,7 @@ class Trainer:
         self._config, self._statistics, self._strategy = config, statistics, strategy
         self._noise = noise.select(config.tasks)
         self._train, self._validation = train, validation
-        self._network: tuple[NetworkTrainer, steering.Validation, Heads] | None = None
+        self._network: tuple[NetworkTrainer, steering.TuningSet, FittedHeads] | None = None
 
     def fit(
         self,
@@ -60,27 +61,30 @@ class Trainer:
             return self._fit_heads(config, warm_start, callbacks)
         if self._network is None:
             heads = fitting.fit(self._train, (), config, self._noise, self._statistics).heads
-            held_out = steering.Validation(self._validation, config, self._noise, heads)
+            held_out = steering.TuningSet(self._validation, config, self._noise, heads)
             splits = self._train, self._validation
             trainer = NetworkTrainer(config, self._statistics, self._noise, *splits, self._strategy, held_out)
             self._network = trainer, held_out, heads
         trainer, held_out, heads = self._network
         ranker, history = trainer.fit(seed, warm_start, checkpoints, callbacks)
-        ranker.heads, ranker.record = heads, Record(steering.tune(held_out, None) | ranker.record.tuning)
+        ranker.heads, ranker.metadata = (
+            heads,
+            Metadata(steering.tune(held_out, None) | ranker.metadata.tuning),
+        )
         return ranker, history
 
     def _fit_heads(
         self, config: Config, warm_start: Ranker | None, callbacks: Sequence[keras.callbacks.Callback]
     ) -> tuple[Ranker, History]:
         log.info("Fitting the heads to the feedback")
-        stored = warm_start and warm_start.record.evidence
-        earlier = Evidence.from_dict(stored) if stored else None
+        stored = warm_start and warm_start.metadata.evidence
+        earlier = WarmStart.from_dict(stored) if stored else None
         fitted = fitting.fit(self._train, self._validation, config, self._noise, self._statistics, earlier)
         tuning = steering.tune(
-            steering.Validation(self._validation, config, self._noise, fitted.heads), fitted.heads
+            steering.TuningSet(self._validation, config, self._noise, fitted.heads), fitted.heads
         )
         ranker = Ranker(config, self._statistics, fitted.heads.with_weights(tuning["weights"]))
-        ranker.record = Record(tuning, fitted.evidence.to_dict())
+        ranker.metadata = Metadata(tuning, fitted.evidence.to_dict())
 
         # The Keras model exists only now, so the callbacks are told of the steps afterwards.
         listeners = keras.callbacks.CallbackList(list(callbacks), model=ranker, epochs=len(fitted.history))

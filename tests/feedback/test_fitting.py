@@ -10,9 +10,9 @@ from drem_tf import ops
 from drem_tf.data.simulator import simulate
 from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
-from drem_tf.feedback import Heads, Options, fitting
-from drem_tf.feedback.design import Design
-from drem_tf.feedback.evidence import Evidence
+from drem_tf.feedback import FittedHeads, Options, fitting
+from drem_tf.feedback.design import FeedbackDesign
+from drem_tf.feedback.warm_start import WarmStart
 from tests.feedback.fits import changed, fit, gauc, logs, noise_of, with_tasks
 
 LOGS, LATER = logs(1500), logs(1500, first_request=10_000, exposure="random", position_bias=0)
@@ -126,7 +126,9 @@ def test_with_no_labels_each_task_has_an_equal_say():
 
 def test_a_pairs_target_is_one_less_the_flip_probability():
     two = simulate(50, 2, tasks=1).requests
-    design = Design(two, two.config, noise_of(two, 0.3), FeatureStatistics.of([two], two.config), Options())
+    design = FeedbackDesign(
+        two, two.config, noise_of(two, 0.3), FeatureStatistics.of([two], two.config), Options()
+    )
     flips = ops.flip_probability(two.logits.reshape(50, 2, 1), 0.3).numpy()[:, 0, 1]
     targets = design.pairs(two).targets
     np.testing.assert_allclose(np.minimum(targets, 1 - targets), flips, atol=1e-5)
@@ -146,20 +148,21 @@ def test_a_small_day_gains_from_the_days_before():
     stored = json.loads(json.dumps(fit(with_a_bad_category(LOGS)[0], pair_weights=[0.0]).evidence.to_dict()))
     today, bad = with_a_bad_category(logs(40, first_request=5000))
     warm, cold = (
-        fit(today, earlier=e).heads.expected(today)[bad, 0].mean() for e in (Evidence.from_dict(stored), None)
+        fit(today, earlier=e).heads.expected(today)[bad, 0].mean()
+        for e in (WarmStart.from_dict(stored), None)
     )
     assert warm < cold / 2
     other = with_tasks(today, pctr={"weight": -1})
     np.testing.assert_array_equal(
-        fit(other, earlier=Evidence.from_dict(stored)).heads(other), fit(other).heads(other)
+        fit(other, earlier=WarmStart.from_dict(stored)).heads(other), fit(other).heads(other)
     )
 
 
 def test_the_json_holds_the_whole_model_and_has_a_version(heads):
     stored = json.loads(json.dumps(heads.to_dict(), allow_nan=False))
-    np.testing.assert_array_equal(Heads.from_dict(stored)(LOGS), heads(LOGS))
+    np.testing.assert_array_equal(FittedHeads.from_dict(stored)(LOGS), heads(LOGS))
     with pytest.raises(InputError, match="format version 99"):
-        Heads.from_dict(stored | {"version": 99})
+        FittedHeads.from_dict(stored | {"version": 99})
 
 
 @hypothesis.settings(max_examples=15)

@@ -6,9 +6,10 @@ import tensorflow as tf
 from scipy import special, stats
 
 from drem_tf.catalog import BACKBONES, OBJECTIVES
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
 from drem_tf.evaluation import formulas
-from drem_tf.models import FeatureStatistics, Ranker
+from drem_tf.models import Ranker
 from drem_tf.noise import measure_noise
 from drem_tf.training.evolving import EvolvingWeights
 from tests.rankers import configured, dense, first_batch, logs, ranker_for, scores_of

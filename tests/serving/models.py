@@ -4,7 +4,7 @@ import numpy as np
 
 from drem_tf.config import Config
 from drem_tf.data.statistics import FeatureStatistics
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.feedback.arithmetic import Coefficients
 from drem_tf.feedback.heads import Positions
 from drem_tf.models import Ranker
@@ -44,5 +44,7 @@ def odd_ranker(mix="item", without=(), seed=0):
     arrays |= {"slopes": random.uniform(0, 0.5, (3 * tasks, tasks))}
     arrays |= {"table": random.normal(0, 0.5, (features.starts[-1], tasks))}
     coefficients = Coefficients(**{name: np.array(values, np.float32) for name, values in arrays.items()})
-    heads = Heads(kinds, weights, features, coefficients, mix, 6, Positions(1, np.zeros((1, tasks))), {})
+    heads = FittedHeads(
+        kinds, weights, features, coefficients, mix, 6, Positions(1, np.zeros((1, tasks))), {}
+    )
     return Ranker(config, features, heads), NoiseModel.given(dict.fromkeys(kinds, 0.1))

@@ -5,7 +5,7 @@ from drem_tf import steering
 from drem_tf.data.simulator import simulate
 from drem_tf.errors import InputError
 from drem_tf.steering.leads import Lead
-from drem_tf.steering.validation import LinearGauc
+from drem_tf.steering.tuning_set import LinearGauc
 from tests.feedback.fits import changed, fit, logs, noise_of, with_tasks
 
 HELD_OUT = logs(4000, first_request=10_000)
@@ -18,7 +18,7 @@ def heads():
 
 
 def validation(heads, requests=HELD_OUT):
-    return steering.Validation([requests], requests.config, noise_of(requests), heads)
+    return steering.TuningSet([requests], requests.config, noise_of(requests), heads)
 
 
 @pytest.fixture(scope="module")

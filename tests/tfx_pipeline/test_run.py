@@ -17,8 +17,9 @@ from drem_tf.cli.main import main
 from drem_tf.config import Config
 from drem_tf.data import grouping, splits
 from drem_tf.data.logs import Logs
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
-from drem_tf.models import FeatureStatistics, Ranker
+from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel, measure_noise
 from tests.beam import tables
 from tests.tfx_pipeline import runs

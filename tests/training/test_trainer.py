@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from drem_tf import training
 from drem_tf.data.batching import per_row
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
-from drem_tf.models import FeatureStatistics
 from drem_tf.noise import measure_noise
 from drem_tf.training import checkpoint
 from drem_tf.training.objective import Objective
@@ -77,8 +77,8 @@ def test_chunks_and_mixed_lengths_train_under_xla():
 
 
 def test_a_run_that_diverges_is_marked_for_refusal(trained):
-    assert trained[0].record.tuning["faults"] == []
-    [fault] = train(learning_rate=30)[0].record.tuning["faults"]
+    assert trained[0].metadata.tuning["faults"] == []
+    [fault] = train(learning_rate=30)[0].metadata.tuning["faults"]
     assert "diverged" in fault
 
 

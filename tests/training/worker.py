@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from drem_tf import training
-from drem_tf.models import FeatureStatistics
+from drem_tf.data.statistics import FeatureStatistics
 from tests.rankers import configured, logs, noise_for
 
 

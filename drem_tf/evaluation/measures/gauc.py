@@ -27,7 +27,7 @@ _MAX_EFFECT = 4.0
 
 
 class FeedbackModel(Protocol):
-    """What evaluation needs of `feedback.Heads`. Each method gives [M, K]."""
+    """What evaluation needs of `feedback.FittedHeads`. Each method gives [M, K]."""
 
     @property
     def is_amount(self) -> np.ndarray:

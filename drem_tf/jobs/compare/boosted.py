@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from drem_tf.config import Config
 from drem_tf.data.logs import Logs, RequestStore
 from drem_tf.data.requests import Requests
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
 from drem_tf.evaluation import Scorer
-from drem_tf.models import FeatureStatistics
 
 _GRADES = 32
 _FILE = "lightgbm.txt"
@@ -34,7 +34,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-class Boosted:
+class LightGbmLearner:
     """An item's gain adds up its feedback, each task's divided by its rate to the power `balance`."""
 
     seeded = True

@@ -15,16 +15,16 @@ from drem_tf import evaluation, report, steering
 from drem_tf.config import Config, ConfigLike
 from drem_tf.data.hashing import hash_text
 from drem_tf.data.logs import Logs, TableLike
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
 from drem_tf.evaluation import names
 from drem_tf.evaluation.evaluator import STRENGTHS
 from drem_tf.feedback import fitting
 from drem_tf.io import files
 from drem_tf.jobs import folders
-from drem_tf.jobs.compare import line_up, runs, tables
-from drem_tf.jobs.compare.contenders import Contender, Trained
+from drem_tf.jobs.compare import choices, runs, tables
+from drem_tf.jobs.compare.learners import Learner, RankerLearner
 from drem_tf.jobs.compare.result import Comparison
-from drem_tf.models import FeatureStatistics
 from drem_tf.noise import measure_noise
 from drem_tf.options import check_number
 from drem_tf.version import VERSION
@@ -36,7 +36,7 @@ def compare(
     data: TableLike,
     config: ConfigLike,
     out: files.Path,
-    methods: Sequence[str] = line_up.DEFAULTS,
+    methods: Sequence[str] = choices.DEFAULT_METHODS,
     seeds: int = 3,
     budget: int = 3,
     strengths: Sequence[float] = STRENGTHS,
@@ -65,7 +65,7 @@ def compare(
         raise InputError("A comparison needs at least one method, one seed and a budget of 1.")
     for strength in strengths:
         check_number("strengths", strength)
-    configs = line_up.line_up(methods, config)
+    configs = choices.configs_for(methods, config)
     evaluation.formulas.check_production(config)
     folders.claim(out, "compare")
     seed_list = [config.training.seed + run for run in range(seeds)]
@@ -77,14 +77,14 @@ def compare(
         # One set of position effects judges all, whichever contenders there are.
         plain = config.choosing(method="base", backbone="mlp")
         heads = fitting.fit(logs.split("train"), (), plain, noise, statistics).heads
-        validation = steering.Validation(logs.split("validation"), config, noise, heads)
+        validation = steering.TuningSet(logs.split("validation"), config, noise, heads)
 
-        def contender(name: str) -> Contender:
-            if name == line_up.LIGHTGBM:
-                from drem_tf.jobs.compare.boosted import Boosted
+        def contender(name: str) -> Learner:
+            if name == choices.LIGHTGBM:
+                from drem_tf.jobs.compare.boosted import LightGbmLearner
 
-                return Boosted(config, logs, statistics)
-            return Trained(configs[name], logs, statistics, noise)
+                return LightGbmLearner(config, logs, statistics)
+            return RankerLearner(configs[name], logs, statistics, noise, validation)
 
         def measure(
             split: str, scorers: dict[str, evaluation.Scorer], sds: Sequence[float]
@@ -117,7 +117,7 @@ def compare(
             "simulated": folders.is_simulated(data, out),
         }
         if validation.has_feedback:
-            train = steering.Validation(logs.split("train"), config, noise, heads)
+            train = steering.TuningSet(logs.split("train"), config, noise, heads)
             scorers[tables.SEARCHED] = found = steering.SearchedFormula.of(train, validation, noise)
             weights = dict(zip(config.tasks, found.weights.round(4).tolist(), strict=True))
             about["searched"] = {"form": found.form, "weights": weights}

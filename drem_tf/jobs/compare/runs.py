@@ -9,7 +9,7 @@ from pathlib import Path
 
 from drem_tf.evaluation import Scorer
 from drem_tf.io import files
-from drem_tf.jobs.compare.contenders import Contender, Settings
+from drem_tf.jobs.compare.learners import Learner, Settings
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Entry:
 
 def tuned(
     name: str,
-    contender: Contender,
+    contender: Learner,
     folder: Path,
     seeds: Sequence[int],
     budget: int,

@@ -10,14 +10,14 @@ import numpy as np
 from drem_tf.data.batching import raw_columns
 from drem_tf.data.requests import Requests
 from drem_tf.data.statistics import FeatureStatistics
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.feedback.arithmetic import Coefficients
 
 FORMAT_VERSION = 1
 _OF_EACH_TASK = ("centre", "unit", "intercept", "gain", "shift", "floor", "scale")
 
 
-def serialize(heads: Heads, samples: Requests, sample_scores: np.ndarray) -> bytes:
+def serialize(heads: FittedHeads, samples: Requests, sample_scores: np.ndarray) -> bytes:
     """The content of a .json file, with some requests and their scores to check a port against."""
     c, features, count = heads.coefficients, heads.features, len(heads.kinds)
     low, high, slopes = (
@@ -56,7 +56,7 @@ def serialize(heads: Heads, samples: Requests, sample_scores: np.ndarray) -> byt
     return json.dumps(stored, allow_nan=False, default=lambda array: array.tolist()).encode()
 
 
-def scores(content: bytes, like: Heads, requests: Requests) -> np.ndarray:
+def scores(content: bytes, like: FittedHeads, requests: Requests) -> np.ndarray:
     """[M] the scores of the model in that content. `like` only supplies what no score depends on."""
     stored = json.loads(content)
     tasks, categorical, numeric = stored["tasks"], stored["categorical"], stored["numeric"]

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from drem_tf.config import Config
 from drem_tf.data.batching import raw_columns
 from drem_tf.data.requests import Requests
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.serving import contract
 from drem_tf.serving.portable.onnx_nodes import Nodes, Value
 from drem_tf.version import VERSION
@@ -22,7 +22,7 @@ _IR_VERSION, _ML = 8, "ai.onnx.ml"
 _OPSETS = {"": 17, _ML: 2}
 
 
-def serialize(config: Config, heads: Heads) -> bytes:
+def serialize(config: Config, heads: FittedHeads) -> bytes:
     """The content of a .onnx file."""
     texts, output = heads.features.vocabularies, contract.free_name("scores", config.inputs)
     xp = Nodes({*config.inputs, output})
@@ -50,8 +50,8 @@ def scores(content: bytes, requests: Requests) -> np.ndarray:
     return np.concatenate([session.run(None, call)[0] for call in calls])
 
 
-def _add_scores(xp: Nodes, config: Config, heads: Heads, output: str) -> None:
-    model, ranges, tasks = heads.task_major, contract.ranges(config), len(heads.kinds)
+def _add_scores(xp: Nodes, config: Config, heads: FittedHeads, output: str) -> None:
+    model, ranges, tasks = heads.transposed, contract.ranges(config), len(heads.kinds)
     # Unlike a reshaped concatenation, this refuses columns of unequal length.
     columns = xp.add("SequenceConstruct", *(Value(xp, name) for name in ranges))
     numbers = xp.add("ConcatFromSequence", columns, axis=0, new_axis=1)
@@ -71,7 +71,7 @@ def _add_scores(xp: Nodes, config: Config, heads: Heads, output: str) -> None:
     xp.add("Where", invalid, contract.NO_SCORE, xp.add("MatMul", heads.weight_vector, terms), name=output)
 
 
-def _category_effects(xp: Nodes, heads: Heads) -> list[Value]:
+def _category_effects(xp: Nodes, heads: FittedHeads) -> list[Value]:
     """[K, N] what the categorical features add to the heads, if there are any."""
     rows = []
     for name, vocabulary in heads.features.vocabularies.items():
@@ -80,13 +80,13 @@ def _category_effects(xp: Nodes, heads: Heads) -> list[Value]:
             "values_int64s": range(len(vocabulary) + 1),
         }
         codes = xp.add("LabelEncoder", Value(xp, name), domain=_ML, default_int64=0, **entries)
-        rows.append(xp.add("Gather", heads.task_major.tables[name], codes))
+        rows.append(xp.add("Gather", heads.transposed.tables[name], codes))
     return [xp.add("Transpose", xp.add("Sum", *rows))] if rows else []
 
 
-def _bin_effects(xp: Nodes, heads: Heads, numbers: Value) -> list[Value]:
+def _bin_effects(xp: Nodes, heads: FittedHeads, numbers: Value) -> list[Value]:
     """The same for numeric features. ONNX has no sorted search, so each edge reached adds a step."""
-    features, tables = heads.features.edges, heads.task_major.tables
+    features, tables = heads.features.edges, heads.transposed.tables
     if not features:
         return []
     # NaN reaches no edge, not even the first, and so stays at the row for missing values.

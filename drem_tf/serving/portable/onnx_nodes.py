@@ -1,4 +1,4 @@
-"""The functions of `task_major.NUMPY`, in a namespace that records ONNX nodes instead of computing."""
+"""The functions of `transposed.NUMPY`, in a namespace that records ONNX nodes instead of computing."""
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass

@@ -39,7 +39,7 @@ NUMPY = SimpleNamespace(
 
 
 @dataclass(frozen=True, eq=False)
-class TaskMajor:
+class TransposedHeads:
     """A model's numbers, laid out for [K, M] arrays. `xp` is a namespace with the functions of `NUMPY`."""
 
     kinds: Sequence[Kind]

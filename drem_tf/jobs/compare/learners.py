@@ -7,8 +7,9 @@ from typing import Any, Protocol
 from drem_tf import catalog, serving, training
 from drem_tf.config import Config
 from drem_tf.data.logs import Logs
+from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.evaluation import Scorer
-from drem_tf.models import FeatureStatistics, Ranker
+from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
 
 Settings = dict[str, Any]
@@ -17,7 +18,7 @@ Settings = dict[str, Any]
 _RATES = (1 / 3, 3, 1 / 10, 10)
 
 
-class Contender(Protocol):
+class Learner(Protocol):
     trials: list[Settings]  # in the order in which a budget tries them; the defaults first
     seeded: bool  # whether another seed gives another model
 
@@ -26,10 +27,12 @@ class Contender(Protocol):
     def load(self, folder: str) -> Scorer: ...
 
 
-class Trained:
+class RankerLearner:
     """One of our rankers."""
 
-    def __init__(self, config: Config, logs: Logs, statistics: FeatureStatistics, noise: NoiseModel) -> None:
+    def __init__(
+        self, config: Config, logs: Logs, statistics: FeatureStatistics, noise: NoiseModel, tuning_set: Any
+    ) -> None:
         self._config, self._logs, self._statistics, self._noise = config, logs, statistics, noise
         self._trainers: dict[str, training.Trainer] = {}
         model = config.model

@@ -7,10 +7,10 @@ from drem_tf.config import Config
 from drem_tf.errors import InputError, suggest
 
 LIGHTGBM = "lightgbm"
-DEFAULTS = ("feedback", "feedback_request", "feedback_free", "drem_plus", "drem", "base")
+DEFAULT_METHODS = ("feedback", "feedback_request", "feedback_free", "drem_plus", "drem", "base")
 
 
-def line_up(names: Sequence[str], config: Config) -> dict[str, Config]:
+def configs_for(names: Sequence[str], config: Config) -> dict[str, Config]:
     """Each name is a method, a backbone, "backbone:method" or "lightgbm". The config fills in the rest."""
     configs = {}
     for name in names:

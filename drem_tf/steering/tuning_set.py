@@ -11,17 +11,19 @@ from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
 from drem_tf.evaluation import formulas, names
 from drem_tf.evaluation.measures.gauc import FeedbackGauc
-from drem_tf.feedback import Heads
+from drem_tf.feedback import FittedHeads
 from drem_tf.noise import NoiseModel
 
 # Chunks are taken until they hold this many predictions. They come in the order of a hash, so that is fair.
 _MOST_PREDICTIONS = 7_000_000
 
 
-class Validation:
+class TuningSet:
     """Feedback GAUC on some requests, corrected for position by `heads`, and the formulas' scores there."""
 
-    def __init__(self, chunks: Iterable[Requests], config: Config, noise: NoiseModel, heads: Heads) -> None:
+    def __init__(
+        self, chunks: Iterable[Requests], config: Config, noise: NoiseModel, heads: FittedHeads
+    ) -> None:
         held: list[Requests] = []
         for requests in chunks:
             held.append(requests)
@@ -62,7 +64,7 @@ class LinearGauc:
     """Each task's feedback GAUC for any weighted sum of `terms` [M, C], in one pass over the pairs."""
 
     def __init__(
-        self, validation: Validation, terms: np.ndarray, tasks: np.ndarray | slice = slice(None)
+        self, validation: TuningSet, terms: np.ndarray, tasks: np.ndarray | slice = slice(None)
     ) -> None:
         gauc = validation.gauc
         used = np.flatnonzero(gauc.gains[:, tasks].any(axis=1))

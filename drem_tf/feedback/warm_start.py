@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from drem_tf.feedback.design import Design
+from drem_tf.feedback.design import FeedbackDesign
 from drem_tf.feedback.newton import Gaussian, Point
 
 # The share of the evidence that is kept from one fit to the next, so that old days fade.
@@ -14,7 +14,7 @@ _KEPT = 0.7
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class WarmStart:
     """Levels, positions and bins are left out. They are quickly learned again, and are what drifts."""
 
     tasks: list[list[Any]]  # each task's name, kind, label and direction
@@ -25,17 +25,17 @@ class Evidence:
     table_precision: np.ndarray  # [T, K] from the data alone
 
     @classmethod
-    def of(cls, design: Design, prior: Gaussian, posterior: Gaussian) -> "Evidence":
+    def of(cls, design: FeedbackDesign, prior: Gaussian, posterior: Gaussian) -> "WarmStart":
         rows, on = slice(design.starts[len(design.features.vocabularies)]), design.slopes
         precision = np.linalg.inv(np.linalg.inv(posterior.dense_precision)[:, on, on])
         from_data = np.maximum(posterior.table_precision[rows] - prior.table_precision[rows], 0)
         dense, table = posterior.mean
         return cls(_tasks(design), design.features.vocabularies, dense[on], precision, table[rows], from_data)
 
-    def fits(self, design: Design) -> bool:
+    def fits(self, design: FeedbackDesign) -> bool:
         return self.tasks == _tasks(design)
 
-    def added_to(self, prior: Gaussian, design: Design) -> Gaussian:
+    def added_to(self, prior: Gaussian, design: FeedbackDesign) -> Gaussian:
         """`prior`, moved to the earlier fit. Categories follow their values into the new vocabularies."""
         dense, table, dense_precision, table_precision = map(np.copy, [*prior.mean, *prior[1:]])
         on = design.slopes
@@ -52,7 +52,7 @@ class Evidence:
         return {name: x.tolist() if isinstance(x, np.ndarray) else x for name, x in vars(self).items()}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Evidence":
+    def from_dict(cls, stored: Mapping[str, Any]) -> "WarmStart":
         tables = (
             np.reshape(stored[name], (-1, len(stored["tasks"]))) for name in ("table", "table_precision")
         )
@@ -60,7 +60,7 @@ class Evidence:
         return cls([list(task) for task in stored["tasks"]], stored["vocabularies"], *slopes, *tables)
 
 
-def _tasks(design: Design) -> list[list[Any]]:
+def _tasks(design: FeedbackDesign) -> list[list[Any]]:
     return [[name, task.kind, task.label, task.direction] for name, task in design.config.tasks.items()]
 
 
