@@ -11,6 +11,7 @@ from drem_tf.noise.model import Z90, Estimate
 _STEPS = 128  # bins for each unit of asinh: 0.008 logits wide near 0, and 0.8% of a large score
 BINS = 32 * _STEPS  # reaches scores of +-4 million
 SUMS = 8
+# The sums of one bin. The last three are weighted by the inverse propensity.
 _ROWS, _POSITIVES, _NOT_BINARY, _WEIGHT, _WEIGHT_SQUARED, _LOGIT, _LABEL, _LABEL_SQUARED = range(SUMS)
 
 
@@ -28,13 +29,10 @@ def histogram(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np
     some = np.flatnonzero(labels)
     values, weighted = labels[some], labels[some] * weights[some]
     sums = np.empty((SUMS, BINS))
-    for row, term in (
-        (_ROWS, None),
-        (_WEIGHT, weights),
-        (_WEIGHT_SQUARED, weights**2),
-        (_LOGIT, weights * logits),
-    ):
-        sums[row] = np.bincount(bins, term, BINS)
+    sums[_ROWS] = np.bincount(bins, None, BINS)
+    sums[_WEIGHT] = np.bincount(bins, weights, BINS)
+    sums[_WEIGHT_SQUARED] = np.bincount(bins, weights**2, BINS)
+    sums[_LOGIT] = np.bincount(bins, weights * logits, BINS)
     bins = bins[some]
     sums[_POSITIVES] = np.bincount(bins, values > 0, BINS)
     sums[_NOT_BINARY] = np.bincount(bins, (values < 0) | (values > 1), BINS)
@@ -44,6 +42,7 @@ def histogram(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np
 
 
 def is_binary(sums: np.ndarray) -> bool:
+    """Whether all the feedback lies from 0 to 1."""
     return not sums[_NOT_BINARY].any()
 
 
@@ -83,29 +82,40 @@ class Calibration:
 
     @property
     def prediction(self) -> float | None:
+        """The mean prediction, on the scale of the feedback."""
         weights, logits = self.sums[[_WEIGHT, _LOGIT]][:, self.sums[_ROWS] > 0]
         return float(np.average(self.link.mean(logits / weights), weights=weights)) if self.rows else None
 
     @property
     def observed(self) -> Estimate | None:
+        """The mean feedback m, with its interval.
+
+        With weights w, the effective number of rows is n = (sum of w)^2 / sum of w^2. Let s = Z90^2 / n. A
+        rate gets Wilson's interval, which holds with no positives too:
+
+            (m + s / 2 +- sqrt(s m (1 - m) + s^2 / 4)) / (1 + s)
+
+        Any other feedback y gets m +- sqrt(s Var[y]).
+        """
         if not self.rows:
             return None
-        weight, squares, labels, squared = self.sums[[_WEIGHT, _WEIGHT_SQUARED, _LABEL, _LABEL_SQUARED]].sum(
-            1
-        )
-        mean, slack = labels / weight, Z90**2 * squares / weight**2
-        if self.link is Link.LOGISTIC:  # Wilson's interval, which holds with no positives too
+        totals = self.sums.sum(axis=1)
+        weight, squares, labels, squared = totals[[_WEIGHT, _WEIGHT_SQUARED, _LABEL, _LABEL_SQUARED]]
+        mean, s = labels / weight, Z90**2 * squares / weight**2
+        if self.link is Link.LOGISTIC:
             mean = np.clip(mean, 0, 1)
-            middle = (mean + slack / 2) / (1 + slack)
-            reach = np.sqrt(slack * mean * (1 - mean) + slack**2 / 4) / (1 + slack)
+            middle = (mean + s / 2) / (1 + s)
+            margin = np.sqrt(s * mean * (1 - mean) + s**2 / 4) / (1 + s)
         else:
-            middle, reach = mean, np.sqrt(slack * max(squared / weight - mean**2, 0))
+            middle, margin = mean, np.sqrt(s * max(squared / weight - mean**2, 0))
         least = -np.inf if self.link is Link.IDENTITY else 0
-        return Estimate(value=mean, low=np.clip(middle - reach, least, mean), high=max(middle + reach, mean))
+        return Estimate(
+            value=mean, low=np.clip(middle - margin, least, mean), high=max(middle + margin, mean)
+        )
 
     @property
     def bias(self) -> Estimate | None:
-        """None where there is no feedback, or none but zeros or ones, whose logit is infinite."""
+        """logit(mean prediction) - logit(mean feedback); None if the second is undefined or infinite."""
         seen = self.observed
         limits = {Link.LOGISTIC: (0, 1), Link.LOG: (0,), Link.IDENTITY: ()}[self.link]
         if seen is None or seen.value in limits:
@@ -115,7 +125,7 @@ class Calibration:
         return Estimate(value=value, low=low, high=high)
 
     def attenuation(self) -> tuple[float, float]:
-        """`Link.attenuation` at this task's rates of feedback."""
+        """`Link.attenuation` at the rates of feedback in this task's deciles."""
         parts = [part.sums.sum(axis=1) for part in self.split(self.quantiles(np.arange(1, 10) / 10))]
         labels, weights = np.transpose(parts)[[_LABEL, _WEIGHT]]
         return self.link.attenuation(np.clip(labels / weights, 0, 1), weights)

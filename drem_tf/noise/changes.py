@@ -7,9 +7,9 @@ from scipy import special
 
 from drem_tf.noise.model import Z90, NoiseModel, TaskNoise
 
-_FALSE_ALARMS = 0.05  # over all the comparisons of one call
-_LEAST_SHARE = 0.1  # of a variance; smaller changes are not worth acting on, however sure
-_LEAST_LOGITS = 0.1  # the same for a bias: it moves a small rate by about a tenth
+_FALSE_ALARMS = 0.05  # the chance of any, over all the comparisons of one call
+_MIN_SHARE = 0.1  # of a variance; smaller changes are not worth acting on, however sure
+_MIN_LOGITS = 0.1  # the same for a bias: it moves a small rate by about a tenth
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ def _changes(old: TaskNoise | None, new: TaskNoise | None, strictness: float) ->
         changes.append("The predictions no longer beat chance.")
     lesser, greater = sorted((old, new), key=lambda task: task.variance)
     chance = strictness * np.hypot(lesser.high - lesser.variance, greater.variance - greater.low)
-    if greater.variance - lesser.variance > max(chance, _LEAST_SHARE * lesser.variance):
+    if greater.variance - lesser.variance > max(chance, _MIN_SHARE * lesser.variance):
         verb = "rose" if greater is new else "fell"
         changes.append(f"The noise variance {verb} from {old.variance:.3g} to {new.variance:.3g}.")
     if old.bias and new.bias:
         chance = strictness * np.hypot(old.bias.high - old.bias.low, new.bias.high - new.bias.low) / 2
-        if abs(new.bias.value - old.bias.value) > max(chance, _LEAST_LOGITS):
+        if abs(new.bias.value - old.bias.value) > max(chance, _MIN_LOGITS):
             changes.append(f"The bias moved from {old.bias.value:+.2f} to {new.bias.value:+.2f} logits.")
     return tuple(changes)

@@ -16,20 +16,24 @@ from drem_tf.noise import direct, notes, pair_slope, probit, segments
 from drem_tf.noise.calibration import Calibration, is_binary
 from drem_tf.noise.links import Link
 from drem_tf.noise.model import Bucket, NoiseModel, Segment, TaskNoise, Variance
-from drem_tf.noise.pairs import Pairs
+from drem_tf.noise.pairs import FeedbackPairs
 from drem_tf.noise.statistics import NoiseStatistics, layout, replicas, variance_column
-from drem_tf.noise.task_data import Profile, TaskData, exactly
+from drem_tf.noise.task_data import TaskData, VarianceEstimate, exactly
 
 _BUCKETS = 10  # deciles, which are fine enough to follow a variance that has five knots
 _FLIP_GROUPS = 4000  # their pairs give the flip share to within about 0.002
 # No useful upstream's log-odds are this noisy, so a raw score that seems to be is on another scale.
-_MOST_LOGIT_VARIANCE = 4.0
+_MAX_LOGIT_VARIANCE = 4.0
 
 log = logging.getLogger(__name__)
 
 
 def measure_noise(data: Any, config: ConfigLike) -> NoiseModel:
     """Measures how noisy each prediction is, from feedback, replicas or given variances.
+
+    Noise is the part of a prediction's error that differs between the items of a request, and so can put
+    them in the wrong order. By default it is read from how much less than one for one the feedback follows
+    the gaps between predictions. docs/noise.md describes that estimator, and Eq. 12 of the DrEM paper.
 
     Args:
         data: A DataFrame, an Arrow table, a path, `Requests`, or an iterable of `Requests`. Files and
@@ -38,6 +42,9 @@ def measure_noise(data: Any, config: ConfigLike) -> NoiseModel:
 
     Returns:
         The `NoiseModel`, with each task's noise variance on the logit scale and its 90% interval.
+
+    Raises:
+        InputError: If the table does not match the config, or holds no request.
 
     >>> logs = drem_tf.simulate(requests=2000, items=8, tasks=2, variances=0.3)
     >>> task = drem_tf.measure_noise(logs.table.to_pandas(), logs.config).tasks["pctr"]
@@ -90,19 +97,19 @@ def estimate(statistics: NoiseStatistics, config: ConfigLike) -> NoiseModel:
         calibration = Calibration(sums, Link.of(task.kind, is_binary(sums)))
         samples = candidates.having(k), feedback.trimmed(k).having(k)
         data = TaskData(name, k, *samples, calibration, chosen)
-        tasks.append((data, Pairs(data)))
+        tasks.append((data, FeedbackPairs(data)))
 
-    profiles = {data.name: found for data, _ in tasks if (found := _without_pairs(data, config))}
-    profiles |= pair_slope.estimate([task for task in tasks if task[0].name not in profiles])
+    estimates = {data.name: found for data, _ in tasks if (found := _without_pairs(data, config))}
+    estimates |= pair_slope.estimate([task for task in tasks if task[0].name not in estimates])
     replicated = {name: k for k, name in enumerate(config.tasks) if replicas(config, name)}
     correlations = direct.correlations(candidates, replicated)
 
     described = {}
     for (data, pairs), (count, total) in zip(tasks, statistics.predictions.T, strict=True):
-        name, profile, accuracy = data.name, profiles[data.name], pairs.accuracy()
+        name, found, accuracy = data.name, estimates[data.name], pairs.accuracy()
         if config.tasks[name].kind == "logit" and notes.beats_chance(accuracy):
-            profile = _unless_on_another_scale(data, profile)
-        described[name] = _describe(data, profile).model_copy(
+            found = _unless_on_another_scale(data, found)
+        described[name] = _describe(data, found).model_copy(
             update={
                 "kind": config.tasks[name].kind,
                 "mean": float(total / max(count, 1)),
@@ -110,61 +117,62 @@ def estimate(statistics: NoiseStatistics, config: ConfigLike) -> NoiseModel:
                 "beats_chance": notes.beats_chance(accuracy),
                 "variance_column": variance_column(config, name),
                 "correlation": correlations.get(name, {}),
-                "notes": (*profile.notes, *notes.on_task(accuracy, 1 - count / max(statistics.counts[1], 1))),
+                "notes": (*found.notes, *notes.on_task(accuracy, 1 - count / max(statistics.counts[1], 1))),
             }
         )
     requests, rows, shown = statistics.counts.tolist()
-    measured = any(profile.source in ("pair_slope", "probit") for profile in profiles.values())
+    measured = any(found.source in ("pair_slope", "probit") for found in estimates.values())
     about_logs = notes.on_logs(config, feedback, rows, shown) if measured else ()
     return NoiseModel(requests=requests, rows=rows, shown_rows=shown, notes=about_logs, tasks=described)
 
 
-def _without_pairs(data: TaskData, config: Config) -> Profile | None:
-    """The task's profile from the first source that has one; None leaves it to the pair slope."""
+def _without_pairs(data: TaskData, config: Config) -> VarianceEstimate | None:
+    """The task's variance from the first source that has one. None leaves it to the pair slope."""
     task = config.tasks[data.name]
     if isinstance(task.variance, int | float):
-        return Profile.constant("given", exactly(task.variance))
-    if task.variance and (profile := direct.from_column(data)):
-        return profile
-    if replicas(config, data.name) and (profile := direct.from_replicas(data)):
-        return profile
+        return VarianceEstimate.constant("given", exactly(task.variance))
+    if task.variance and (found := direct.from_column(data)):
+        return found
+    if replicas(config, data.name) and (found := direct.from_replicas(data)):
+        return found
     if not data.spread:
         note = (
             "The predictions never differ within a request, so they order no pair and no noise can be seen."
         )
-        return Profile.constant("none", exactly(0), note)
+        return VarianceEstimate.constant("none", exactly(0), note)
     if not task.label:
         note = "There is no label, variance or replica to go by, so the task is taken as noise-free."
-        return Profile.constant("none", exactly(0), note)
+        return VarianceEstimate.constant("none", exactly(0), note)
     if config.noise.estimator == "probit" and data.calibration.link is Link.LOGISTIC:
         return probit.estimate(data)
     return None
 
 
-def _unless_on_another_scale(data: TaskData, profile: Profile) -> Profile:
-    """Feedback follows a score on a wide scale less than one for one, just as it does a noisy one."""
-    if profile.source != "pair_slope" or data.calibration.link is not Link.LOGISTIC:
-        return profile
-    if profile.over(np.ones(len(data.logits), bool)).variance <= _MOST_LOGIT_VARIANCE:
-        return profile
+def _unless_on_another_scale(data: TaskData, found: VarianceEstimate) -> VarianceEstimate:
+    """Sets aside an implausibly large variance, which a raw score on a wide scale gives without any noise."""
+    if found.source != "pair_slope" or data.calibration.link is not Link.LOGISTIC:
+        return found
+    if found.mean_over(np.ones(len(data.logits), bool)).variance <= _MAX_LOGIT_VARIANCE:
+        return found
     return pair_slope.assumed(data, "The scores are on a wider scale than log-odds, which hides the noise.")
 
 
-def _describe(data: TaskData, profile: Profile) -> TaskNoise:
+def _describe(data: TaskData, found: VarianceEstimate) -> TaskNoise:
+    """The variance of the whole task, of each bucket and of each segment, and what follows from them."""
     calibration, logits = data.calibration, data.logits
-    whole = profile.over(np.ones(len(logits), bool))
+    whole = found.mean_over(np.ones(len(logits), bool))
 
-    def over(mask: np.ndarray) -> Variance:
-        return profile.over(mask) if mask.any() else whole
+    def mean_over(mask: np.ndarray) -> Variance:
+        return found.mean_over(mask) if mask.any() else whole
 
-    edges = profile.edges
+    edges = found.edges
     if edges is None:
         edges = calibration.quantiles(np.arange(1, _BUCKETS) / _BUCKETS, logits)
     places = np.searchsorted(edges, logits, side="right")
-    measured_at = places if profile.logits is None else np.searchsorted(edges, profile.logits, side="right")
+    measured_at = places if found.logits is None else np.searchsorted(edges, found.logits, side="right")
     buckets = [
         Bucket(
-            **dict(over(measured_at == b)),
+            **dict(mean_over(measured_at == b)),
             share=np.count_nonzero(places == b) / max(len(places), 1),
             feedback_rows=part.rows,
             prediction=part.prediction,
@@ -180,15 +188,15 @@ def _describe(data: TaskData, profile: Profile) -> TaskNoise:
         if not inside.any():  # None of its rows has this prediction.
             continue
         # The factor makes up what buckets and earlier columns leave, so no difference is counted twice.
-        found, so_far = over(inside), variances[inside].mean()
-        factor = found.variance / so_far if so_far else 1.0
+        segment, so_far = mean_over(inside), variances[inside].mean()
+        factor = segment.variance / so_far if so_far else 1.0
         variances[inside] *= factor
-        by_column.setdefault(column, {})[value] = Segment(**dict(found), share=inside.mean(), factor=factor)
+        by_column.setdefault(column, {})[value] = Segment(**dict(segment), share=inside.mean(), factor=factor)
 
     reliability = max(1 - whole.variance / data.spread, 0.0) if data.spread else 1.0
     return TaskNoise(
         **dict(whole),
-        source=profile.source,
+        source=found.source,
         spread=data.spread,
         reliability=reliability,
         flip_share=_flip_share(data, variances, reliability),

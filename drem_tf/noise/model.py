@@ -24,11 +24,11 @@ Share = Annotated[float, Field(ge=0, le=1)]
 VarianceSource = Literal["pair_slope", "probit", "replicas", "column", "given", "assumed", "none"]
 
 
-class _Record(pydantic.BaseModel):
+class _Frozen(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class Variance(_Record):
+class Variance(_Frozen):
     """A noise variance on the logit scale, with its 90% interval."""
 
     variance: NonNegativeFloat
@@ -36,7 +36,7 @@ class Variance(_Record):
     high: NonNegativeFloat
 
 
-class Estimate(_Record):
+class Estimate(_Frozen):
     """A value with its 90% interval."""
 
     value: float
@@ -62,23 +62,42 @@ class Segment(Variance):
 
 
 class TaskNoise(Variance):
-    """One task's noise. `variance` is the mean over its candidates."""
+    """One task's noise. Variances are on the logit scale, and intervals are 90%.
+
+    Attributes:
+        variance, low, high: The mean noise variance over all candidates, and its interval.
+        source: Where the variance came from, such as "pair_slope" (feedback) or "replicas".
+        kind: What the prediction is: "probability", "amount" or "logit".
+        notes: Remarks on the estimate, a sentence each.
+        mean: The mean raw prediction.
+        spread: The variance of the logits within requests, noise included.
+        reliability: The share of the spread that is not noise.
+        flip_share: The share of pairs within requests that the noise has put in the wrong order.
+        feedback_rows, positives: The shown rows that have a label, and those whose label is above 0.
+        bias: logit(mean prediction) - logit(mean feedback), over the shown rows.
+        pair_accuracy: The share of shown pairs that the prediction orders as the feedback does.
+        beats_chance: Whether that share is usefully above a half; None if the feedback cannot tell.
+        edges, buckets: The noise by logit. Bucket b holds the logits with edges[b - 1] <= logit < edges[b].
+        segments: The noise by column, and then by value.
+        variance_column: The column that gives each row's own variance, if the config names one.
+        correlation: The correlation with other tasks' noise, by their names.
+    """
 
     source: VarianceSource
     kind: Kind = "probability"
     notes: tuple[str, ...] = ()
-    mean: float = 0.0  # of the raw predictions
-    spread: NonNegativeFloat = 0.0  # variance of the logits within requests, noise included
+    mean: float = 0.0
+    spread: NonNegativeFloat = 0.0
     reliability: Share = 1.0
-    flip_share: Share = 0.0  # of pairs within requests, that the noise has put in the wrong order
+    flip_share: Share = 0.0
     feedback_rows: NonNegativeInt = 0
     positives: NonNegativeInt = 0
-    bias: Estimate | None = None  # as in a bucket, over all the feedback rows
-    pair_accuracy: Estimate | None = None  # share of shown pairs that are ordered as the feedback is
-    beats_chance: bool | None = None  # None where the feedback cannot tell
-    edges: tuple[float, ...] = ()  # bucket b holds the logits with edges[b - 1] <= logit < edges[b]
-    buckets: tuple[Bucket, ...]
-    segments: dict[str, dict[str, Segment]] = Field(default_factory=dict)  # by column, then value
+    bias: Estimate | None = None
+    pair_accuracy: Estimate | None = None
+    beats_chance: bool | None = None
+    edges: tuple[float, ...] = Field((), repr=False)
+    buckets: tuple[Bucket, ...] = Field(repr=False)
+    segments: dict[str, dict[str, Segment]] = Field(default_factory=dict, repr=False)
     variance_column: str | None = None
     correlation: dict[str, Annotated[float, Field(ge=-1, le=1)]] = Field(default_factory=dict)
 
@@ -89,7 +108,7 @@ class TaskNoise(Variance):
         return self
 
     def item_variances(self, logits: np.ndarray, requests: Requests) -> np.ndarray:
-        """[M] the variances of this task's `logits`. Columns that `requests` lacks are done without."""
+        """[M] the variances of this task's `logits`. A column that `requests` lacks is ignored."""
         table = np.array([bucket.variance for bucket in self.buckets], np.float32)
         buckets = np.searchsorted(np.array(self.edges, np.float32), logits, side="right")
         variances = np.where(np.isnan(logits), np.float32(self.variance), table[buckets])
@@ -104,16 +123,21 @@ class TaskNoise(Variance):
         return variances
 
 
-class NoiseModel(_Record):
+class NoiseModel(_Frozen):
     """How noisy each of K predictions is. Arrays follow the order of `tasks`, which is the config's.
 
     Get one from `measure_noise`, `NoiseModel.load(path)` or `NoiseModel.given(variances)`.
 
     Attributes:
         tasks: Each task's `TaskNoise` by name: its variance on the logit scale, with buckets and segments.
-        notes: What the log lacks, and what that costs.
+        notes: What the logs lack, and how that affects the estimates.
+        requests, rows, shown_rows: How much was read.
 
     >>> noise = NoiseModel.given({"pctr": 0.25, "pltr": 0.5})
+    >>> noise
+    <NoiseModel with the variances pctr 0.25, pltr 0.5>
+    >>> noise.table().loc["pltr", ["variance", "source"]].tolist()
+    [0.5, 'given']
     >>> noise.save("noise.json")
     >>> NoiseModel.load("noise.json").select(["pltr", "pctr"]).variances.tolist()
     [0.5, 0.25]
@@ -123,12 +147,12 @@ class NoiseModel(_Record):
     requests: NonNegativeInt = 0
     rows: NonNegativeInt = 0
     shown_rows: NonNegativeInt = 0
-    notes: tuple[str, ...] = ()  # about the log as a whole
+    notes: tuple[str, ...] = ()
     tasks: Annotated[dict[str, TaskNoise], Field(min_length=1)]
 
     @classmethod
     def given(cls, variances: Mapping[str, float]) -> "NoiseModel":
-        """A model with one known variance per task."""
+        """A model with one known variance for each task, such as `{"pctr": 0.25}`, on the logit scale."""
         tasks = {}
         for name, variance in variances.items():
             exact = dict.fromkeys(("variance", "low", "high"), float(variance))
@@ -143,9 +167,23 @@ class NoiseModel(_Record):
                 raise InputError(f"The noise model has no task {name!r}. {suggest(name, self.tasks)}")
         return self.model_copy(update={"tasks": {name: self.tasks[name] for name in names}})
 
+    def table(self) -> Any:
+        """A pandas DataFrame with a row for each task, whose columns are attributes of `TaskNoise`."""
+        import pandas  # Only this method needs it, so it is no dependency of the package.
+
+        columns = ["variance", "low", "high", "reliability", "flip_share", "beats_chance", "source"]
+        rows = [[getattr(task, column) for column in columns] for task in self.tasks.values()]
+        return pandas.DataFrame(rows, pandas.Index(self.tasks, name="task"), columns)
+
+    def __repr__(self) -> str:
+        variances = ", ".join(f"{name} {task.variance:.3g}" for name, task in self.tasks.items())
+        return f"<NoiseModel with the variances {variances}>"
+
+    __str__ = __repr__
+
     @property
     def variances(self) -> np.ndarray:
-        """[K] mean variances."""
+        """[K] each task's mean noise variance."""
         return np.array([task.variance for task in self.tasks.values()], np.float32)
 
     @property
@@ -183,10 +221,12 @@ class NoiseModel(_Record):
         return edges, variances
 
     def to_dict(self) -> dict[str, Any]:
+        """The content of the noise file, as JSON values."""
         return self.model_dump(mode="json")
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], source: str = "The noise model") -> "NoiseModel":
+        """Reads what `to_dict` gave. `source` names the values in an error."""
         check_version(source, values.get("version") if isinstance(values, Mapping) else None, FORMAT_VERSION)
         try:
             return cls.model_validate(values)

@@ -6,19 +6,21 @@ from drem_tf.config import Config
 from drem_tf.noise.model import Estimate
 from drem_tf.noise.sample import Sample
 
-# Accuracies. The gap between them keeps a weak task from changing sides by luck from one day to the next.
+# Shares of pairs in the right order. Under the first, a prediction is too close to a coin toss to be of use.
+# The gap to the second keeps a weak task from changing sides by luck from one day to the next.
 _NEAR_CHANCE = 0.52
 _USEFUL = 0.53
 
 
 def beats_chance(accuracy: Estimate | None) -> bool | None:
-    """None where the feedback cannot tell."""
+    """Whether a prediction orders shown pairs usefully better than a coin toss; None if that is unclear."""
     if accuracy and accuracy.low > 0.5 and accuracy.value >= _USEFUL:
         return True
     return False if accuracy and accuracy.high < _NEAR_CHANCE else None
 
 
 def on_task(accuracy: Estimate | None, missing: float) -> list[str]:
+    """Notes on a prediction that may not beat chance, or that the share `missing` of rows lack."""
     notes = []
     if accuracy and not beats_chance(accuracy):
         if accuracy.high < 0.5:
@@ -36,6 +38,7 @@ def on_task(accuracy: Estimate | None, missing: float) -> list[str]:
 
 
 def on_logs(config: Config, feedback: Sample, rows: int, shown: int) -> tuple[str, ...]:
+    """Notes on what the logs lack, and which way that moves an estimate from feedback."""
     notes = []
     if config.data.baseline and not config.data.position:
         notes.append(

@@ -12,8 +12,8 @@ _NEWTON_STEPS = 12  # at most; a logistic regression from 0 needs about five
 # Newton's method stops once its step would gain under 0.001 in log-likelihood for each group. The last step
 # is still taken, by whoever maximises the quadratic form.
 _CONVERGED = 0.002
-_MOST_WEIGHT = 10  # times the median inverse propensity, so that a few rare rows cannot decide the fit
-# The dispersion is estimated from few groups too low as often as not, so it is raised by this many groups'.
+_MAX_WEIGHT = 10  # times the median inverse propensity, so that a few rare rows cannot decide the fit
+# A dispersion from G groups is itself uncertain, so it is raised by the factor 1 + _EXTRA_GROUPS / G.
 _EXTRA_GROUPS = 10
 
 
@@ -31,7 +31,7 @@ class Likelihood:
         )
 
 
-class Pairs:
+class FeedbackPairs:
     """The pairs of shown items whose feedback on one task says something about their order."""
 
     def __init__(self, data: TaskData) -> None:
@@ -46,7 +46,7 @@ class Pairs:
         self._groups = sample.group_ids[self._first]
         self.groups = int(np.count_nonzero(np.bincount(self._groups)))
         inverse = sample.rows["weight"].to_numpy()
-        inverse = np.minimum(inverse / np.median(inverse), _MOST_WEIGHT) if self.groups else inverse
+        inverse = np.minimum(inverse / np.median(inverse), _MAX_WEIGHT) if self.groups else inverse
         # An item of a group of n is in n - 1 pairs. Dividing by n (Mantel and Haenszel) evens that out.
         pair_weights = 2 / sample.sizes[self._groups] * inverse[self._first] * inverse[self._second]
         self._weights = (weights[kept] * pair_weights).astype(np.float32)
@@ -65,9 +65,10 @@ class Pairs:
         right = (1 + feedback * predicted) / 2
         mean = np.average(right, weights=weights)
         errors = np.bincount(self._groups, weights * (right - mean)) / weights.sum()
+        # The variance is the sum of the groups' squared errors, as pairs within a group are not independent.
         # The second term keeps a few lucky groups from giving an interval of no width.
-        reach = Z90 * np.sqrt(errors @ errors + 1 / self.groups**2)
-        return Estimate(value=mean, low=max(mean - reach, 0), high=min(mean + reach, 1))
+        margin = Z90 * np.sqrt(errors @ errors + 1 / self.groups**2)
+        return Estimate(value=mean, low=max(mean - margin, 0), high=min(mean + margin, 1))
 
     def likelihood(self, features: np.ndarray, scales: np.ndarray) -> Likelihood:
         """Regresses the outcomes on the gaps in [M, P] features, of which the first is the task's logit.
@@ -75,6 +76,7 @@ class Pairs:
         This is quasi-likelihood, fitted by Newton's method. With gaps d, weights w and mean outcome m(d.b),
 
             g = sum w (outcome - m) d / dispersion          H = sum w m' d d' / dispersion
+            dispersion = sum over groups of (sum w (outcome - m) d_0)^2 / sum w m' d_0^2
 
         `scales` are the coefficients' likely sizes. They steady the search, and are not part of the result.
         """
@@ -84,8 +86,8 @@ class Pairs:
         for _ in range(_NEWTON_STEPS):
             expected, slopes = self._link.expected(gaps @ fit.astype(np.float32))
             residuals = self._weights * (self._outcomes - expected)
-            rooted = gaps * np.sqrt(self._weights * slopes)[:, None]
-            information, gradient = (rooted.T @ rooted).astype(np.float64), residuals @ gaps
+            scaled = gaps * np.sqrt(self._weights * slopes)[:, None]
+            information, gradient = (scaled.T @ scaled).astype(np.float64), residuals @ gaps
             # Pairs that share a request are not independent, and amounts vary more than coin flips do. The
             # variance of whole groups' gradients says by how much, as in a sandwich estimator.
             scatter = np.square(np.bincount(self._groups, residuals * gaps[:, 0])).sum()

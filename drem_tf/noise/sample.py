@@ -17,6 +17,8 @@ from drem_tf.data.requests import Requests
 # Longer lists are split at random into groups of about this size, so pairs grow in step with rows. A row's
 # 15 partners already tell nearly all that its whole list would.
 GROUP_SIZE = 16
+# Each merge costs time for every Arrow chunk, so this many are joined even if the quotas are not full.
+_MAX_CHUNKS = 256
 
 
 def split_into_groups(requests: Requests, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -77,21 +79,19 @@ def _take(table: pa.Table, rows: np.ndarray) -> pa.Table:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """G groups of M rows in all, end to end."""
+    """G groups of M rows in all, which lie end to end. Each purpose keeps up to `quota` rows."""
 
     groups: pa.Table  # key, size, purposes, user (a short hash), and centre: the whole request's mean logits
     rows: pa.Table  # logits, and whichever other columns the estimators need
     quota: int
 
     def merge(self, other: "Sample") -> "Sample":
-        groups, rows = (
-            pa.concat_tables([self.groups, other.groups]),
-            pa.concat_tables([self.rows, other.rows]),
-        )
+        groups = pa.concat_tables([self.groups, other.groups])
+        rows = pa.concat_tables([self.rows, other.rows])
         both = Sample(groups, rows, self.quota)
         # Trimming copies every row, so it waits for more rows than all quotas hold, or for many small chunks.
         most = self.quota * (groups.schema.field("purposes").type.list_size + 1)
-        return both.trimmed() if rows.num_rows > most or rows["logits"].num_chunks > 256 else both
+        return both.trimmed() if rows.num_rows > most or rows["logits"].num_chunks > _MAX_CHUNKS else both
 
     def trimmed(self, purpose: int | None = None) -> "Sample":
         """Only the groups within the quota of `purpose`, or of any purpose."""
@@ -154,8 +154,8 @@ class Sample:
         return max(self.rows.num_rows - self.groups.num_rows, 1)
 
     @cached_property
-    def freedom(self) -> np.ndarray:
-        """[M] the share of a row's variance that is left once its group's mean is taken out."""
+    def centring_factors(self) -> np.ndarray:
+        """[M] the share 1 - 1 / n of a row's variance that is left once its group's mean is taken out."""
         return np.repeat(1 - 1 / self.sizes, self.sizes).astype(np.float32)
 
     def totals(self, values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ The plainest model has one variance for the task, and noise independent of other
 variance trend with the logit or follow a random walk along it, rise on outliers, differ by segment, and
 covary with other tasks' noise. Each is a Gaussian prior, weighted by its marginal likelihood.
 
-The parameters are x = (a, n). The L weights a give the variances (see `stein.Parameters`). The nuisance n
+The parameters are x = (a, n). The L weights a give the variances (`stein.NoiseParameters`). The nuisance n
 holds the covariances with other tasks, then the free coefficients. The log-likelihood is g.x - x.H.x / 2.
 For a prior x = m + R e with e standard normal, the posterior is a ridge regression in e:
 
@@ -22,7 +22,7 @@ import numpy as np
 from scipy import linalg, special
 
 from drem_tf.noise.pairs import Likelihood
-from drem_tf.noise.stein import Design
+from drem_tf.noise.stein import TaskFeatures
 
 # The prior of the mean variance, as a share of the task's spread. Its mean is about the middle of the shares
 # measured on KuaiRand's seven tasks (6 to 27%), and its deviation leaves anything up to 80% plausible.
@@ -36,7 +36,8 @@ PRIOR_SHARE_DEVIATION = 0.3
 _TRENDS = {0.0: 0.6} | {
     sign * step / 8: 0.0645 * 0.7 ** (step - 1) for step in range(1, 9) for sign in (-1, 1)
 }
-# The other sizes are standard deviations, as shares of the spread.
+# The other sizes are standard deviations, as shares of the spread: of a step between two knots, of what an
+# outlier adds, of what a segment adds, and of a covariance.
 _WALK_STEPS = {0.0: 0.75, 0.04: 0.15, 0.15: 0.1}
 _OUTLIERS = {0.0: 0.8, 1.0: 0.2}
 _SEGMENT_GAPS = {0.01: 0.4, 0.05: 0.3, 0.25: 0.3}
@@ -47,15 +48,17 @@ _DRAWS = 4000  # puts the ends of a 90% interval within about 2% of its half-wid
 class Posterior:
     """The posterior of x, given free coefficients whose priors have the deviations `free_scales`.
 
-    `support` below is the log marginal likelihood of each size of covariance, summed over all the tasks.
+    The tasks share an upstream model, and so one size of covariance. The argument `evidence` is the log
+    marginal likelihood of each size: the sum of `log_evidence` over all the tasks.
     """
 
     def __init__(
-        self, design: Design, shares: np.ndarray, likelihood: Likelihood, free_scales: np.ndarray
+        self, features: TaskFeatures, basis_means: np.ndarray, likelihood: Likelihood, free_scales: np.ndarray
     ) -> None:
-        self._priors = priors = _Priors(design, shares)
-        # Other tasks' noise covaries with this one's half alike, and half each in its own way.
-        others, scales = len(design.other_spreads), np.sqrt(design.spread * design.other_spreads / 2)
+        self._priors = priors = _Priors(features, basis_means)
+        # Half of the prior variance of the covariances is common to all the other tasks. With standard
+        # normal e:  c_y = size sqrt(spread spread_y / 2) (e_0 + e_y).
+        others, scales = len(features.other_spreads), np.sqrt(features.spread * features.other_spreads / 2)
         crossed = scales[:, None] * np.c_[np.ones(others), np.eye(others)]
         self._marginals = [
             _integrate_out(likelihood, linalg.block_diag(size * crossed, np.diag(free_scales)))
@@ -67,26 +70,26 @@ class Posterior:
         self._log_weights = priors.log_probabilities + log_likelihoods + constants
 
     @property
-    def covariance_support(self) -> np.ndarray:
-        """This task's part of `support`. Tasks share an upstream model, so they pool it."""
+    def log_evidence(self) -> np.ndarray:
+        """[sizes] the log marginal likelihood of each size of covariance, from this task alone."""
         return special.logsumexp(self._log_weights, axis=1)
 
-    def _weights(self, support: np.ndarray) -> np.ndarray:
+    def _weights(self, evidence: np.ndarray) -> np.ndarray:
         """[sizes, models] the posterior probability of each noise model."""
-        sizes = special.softmax(support + np.log(list(_COVARIANCES.values())))
+        sizes = special.softmax(evidence + np.log(list(_COVARIANCES.values())))
         return sizes[:, None] * special.softmax(self._log_weights, axis=1)
 
-    def mean(self, support: np.ndarray) -> np.ndarray:
+    def mean(self, evidence: np.ndarray) -> np.ndarray:
         """E[x], averaged over the models."""
         parts = []
-        for weights, means, given in zip(self._weights(support), self._means, self._marginals, strict=True):
+        for weights, means, given in zip(self._weights(evidence), self._means, self._marginals, strict=True):
             a = weights @ means
             parts.append(np.concatenate([a, weights.sum() * given.intercept + given.slopes @ a]))
         return np.sum(parts, axis=0)
 
-    def draws(self, support: np.ndarray) -> np.ndarray:
+    def draws(self, evidence: np.ndarray) -> np.ndarray:
         """[draws, L] of a, in antithetic pairs. The same data always get the same draws."""
-        weights, pairs = self._weights(support), _DRAWS // 2
+        weights, pairs = self._weights(evidence), _DRAWS // 2
         chosen = np.searchsorted(np.cumsum(weights), (np.arange(pairs) + 0.5) / pairs)
         sizes, models = np.unravel_index(chosen, weights.shape)
         steps = np.random.default_rng(0).standard_normal((pairs, self._means.shape[-1]))
@@ -126,15 +129,25 @@ def _integrate_out(likelihood: Likelihood, root: np.ndarray) -> _Marginal:
 
 
 class _Priors:
-    """The prior of a under every model: each combination of a trend, a walk, outliers and segment gaps."""
+    """The prior of a under every model: each combination of a trend, a walk, outliers and segment gaps.
 
-    def __init__(self, design: Design, shares: np.ndarray) -> None:
-        spread, knots, segments = design.spread, len(design.knots), len(design.segment_columns)
+    With standard normal e, and t_j the standardised logit at knot j, a is in units of the spread
+
+        knot j:     (PRIOR_SHARE + PRIOR_SHARE_DEVIATION e_0) exp(trend t_j) / E[exp(trend t)]
+                    + walk (e_1 + ... + e_j)
+        outliers:   outlier e
+        segment:    gap e
+
+    and then whatever the last three add to the mean variance is taken off every knot.
+    """
+
+    def __init__(self, features: TaskFeatures, basis_means: np.ndarray) -> None:
+        spread, knots, segments = features.spread, len(features.knots), len(features.segment_columns)
         # A column for each step of the walk, for outliers and for each segment. Taking their mean off the
         # knots makes them move variance between candidates, and leave the task's mean as it is.
         varying = linalg.block_diag(np.tril(np.ones((knots, knots)))[:, 1:], np.eye(1 + segments))
-        varying[:knots] -= shares @ varying
-        self._columns = np.c_[np.zeros(len(shares)), spread * varying]
+        varying[:knots] -= basis_means @ varying
+        self._columns = np.c_[np.zeros(len(basis_means)), spread * varying]
 
         choices = _TRENDS, _WALK_STEPS, _OUTLIERS, _SEGMENT_GAPS if segments else {0.0: 1.0}
         trend, walk, outlier, gap = np.array(list(itertools.product(*choices))).T
@@ -142,13 +155,13 @@ class _Priors:
         self.log_probabilities = np.log(probabilities).sum(axis=1)
         self._scales = np.repeat(np.c_[0 * gap, walk, outlier, gap], [1, knots - 1, 1, segments], axis=1)
         # The first column is the variance at each knot, in proportion to exp(trend * standardised logit).
-        shapes = np.exp(np.outer(trend, design.standard_knots))
-        self._levels = PRIOR_SHARE_DEVIATION * spread * shapes / (shapes @ shares[:knots])[:, None]
+        shapes = np.exp(np.outer(trend, features.standard_knots))
+        self._trends = PRIOR_SHARE_DEVIATION * spread * shapes / (shapes @ basis_means[:knots])[:, None]
 
     def roots(self, models: np.ndarray | slice) -> np.ndarray:
         """[models, L, L] R. The prior mean m is a multiple of its first column."""
         roots = self._columns * self._scales[models, None, :]
-        roots[:, : self._levels.shape[1], 0] = self._levels[models]
+        roots[:, : self._trends.shape[1], 0] = self._trends[models]
         return roots
 
     def regress(

@@ -22,7 +22,7 @@ FORMAT_VERSION = 2
 CANDIDATE_ROWS = 2**17  # measures a spread to within about 0.5%
 FEEDBACK_ROWS = 2**18  # for each task; measures a common task's noise variance to within about 0.01
 _ALL_FEEDBACK_ROWS = 6 * FEEDBACK_ROWS  # shared out among more tasks, which bounds the memory
-LEAST_PROPENSITY = 0.01  # so that no row stands for more than 100
+MIN_PROPENSITY = 0.01  # so that no row stands for more than 100
 _ARRAYS = {"counts": "counts", "predictions": "predictions", "histograms": "tallies"}  # their stored names
 
 
@@ -48,13 +48,14 @@ class NoiseStatistics:
 
     @classmethod
     def of(cls, requests: Requests) -> "NoiseStatistics":
+        """The statistics of one chunk of whole requests."""
         config = requests.config
         logits = requests.logits
         centres = requests.means(logits)
         shown = np.flatnonzero(requests.shown)
         shown, shown_sizes, shown_keys = split_into_groups(requests, shown)
         labels = np.stack([_labels(requests, task.label, shown) for task in config.tasks.values()])
-        weights = _weights(requests, shown)
+        weights = inverse_propensities(requests, shown)
         histograms = [
             calibration.histogram(z[shown], y, weights) for z, y in zip(logits.T, labels, strict=True)
         ]
@@ -80,6 +81,7 @@ class NoiseStatistics:
         )
 
     def merge(self, other: "NoiseStatistics") -> "NoiseStatistics":
+        """The statistics of both sets of requests, which must have been gathered with the same settings."""
         self.require(other.layout)
         return NoiseStatistics(
             self.layout,
@@ -91,6 +93,7 @@ class NoiseStatistics:
         )
 
     def require(self, wanted: dict[str, Any]) -> None:
+        """Raises InputError unless the statistics were gathered with the `layout` that is wanted."""
         for setting, value in wanted.items():
             if self.layout[setting] != value:
                 raise InputError(
@@ -117,6 +120,7 @@ class NoiseStatistics:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "NoiseStatistics":
+        """Reads what `to_bytes` wrote, in this release or an earlier one."""
         try:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 header = json.loads(archive.read("header"))
@@ -166,12 +170,12 @@ def _users(requests: Requests) -> np.ndarray:
     return hash_text(requests.first(requests.config.data.user)).astype(np.uint16)
 
 
-def _weights(requests: Requests, rows: np.ndarray) -> np.ndarray:
-    """Inverse propensities; 1 where none is logged."""
+def inverse_propensities(requests: Requests, rows: np.ndarray) -> np.ndarray:
+    """The weight 1 / propensity of each of `rows`; 1 where no propensity is logged."""
     if not requests.config.data.propensity:
         return np.ones(len(rows))
     propensities = np.nan_to_num(requests.numbers(requests.config.data.propensity)[rows], nan=1)
-    return 1 / np.clip(propensities.astype(np.float64), LEAST_PROPENSITY, 1)
+    return 1 / np.clip(propensities.astype(np.float64), MIN_PROPENSITY, 1)
 
 
 def _informative(config: Config, labels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -184,6 +188,7 @@ def _informative(config: Config, labels: np.ndarray, sizes: np.ndarray) -> np.nd
 
 
 def _candidates(requests: Requests, centres: np.ndarray) -> Sample:
+    """The sample of all rows, shown or not, with their variance columns and replicas."""
     config = requests.config
     rows, sizes, keys = split_into_groups(requests, np.arange(requests.num_rows))
     paired = sizes[:, None] > 1
@@ -208,6 +213,7 @@ def _sample(
     columns: dict[str, Any],
     quota: int,
 ) -> Sample:
+    """The sample of `rows`, in `groups` (keys, sizes and purposes), with these further `columns`."""
     keys, sizes, purposes = groups
     request_ids = requests.segment_ids[rows[np.cumsum(sizes) - sizes]]
     columns = {"logits": to_column(requests.logits.take(rows, axis=0)), **columns}
@@ -215,14 +221,11 @@ def _sample(
         columns["baseline"] = requests.numbers(requests.config.data.baseline)[rows]
     for column in requests.config.noise.segments:
         columns[f"segment:{column}"] = requests.table[column].take(rows).cast(pa.string())
-    table = pa.table(
-        {
-            "key": keys,
-            "size": sizes,
-            "purposes": to_column(purposes),
-            "centre": to_column(centres[request_ids]),
-        }
-    )
-    return Sample(
-        table.append_column("user", pa.array(_users(requests)[request_ids])), pa.table(columns), quota
-    )
+    by_group = {
+        "key": keys,
+        "size": sizes,
+        "purposes": to_column(purposes),
+        "centre": to_column(centres[request_ids]),
+        "user": _users(requests)[request_ids],
+    }
+    return Sample(pa.table(by_group), pa.table(columns), quota)

@@ -5,8 +5,8 @@ covariance of e with the noise of another task y. For any function f of the logi
 
     E[e f] = E[v df/dz] + sum over y of c_y E[df/dz_y]
 
-Take for f each of F features with covariance C, and let v be linear in some weights, v = levels . a. The
-right side is then a matrix D times the vector (a, c), and the regression of e on the features is
+Take for f each of F features with covariance C, and let v be a sum of L basis functions, v = basis . a.
+The right side is then a matrix D times the vector (a, c), and the regression of e on the features is
 
     C^-1 E[e f] = C^-1 D (a, c)
 
@@ -25,7 +25,7 @@ from drem_tf.noise.task_data import TaskData
 # The variance is piecewise linear between these quantiles of the logit. The outer two are far out, so that
 # few candidates lie beyond them, where it is flat.
 _KNOTS = np.array([0.005, 0.2, 0.5, 0.8, 0.995])
-_MOST_STANDARD_KNOT = 5  # standard deviations; a knot further out would dominate exp(trend * knot)
+_MAX_STANDARD_KNOT = 5  # standard deviations; a knot further out would dominate exp(trend * knot)
 _POSITION_KNOTS = 12  # enough to give each place of a usual screen its own effect
 # Other tasks that leave less than this share of a task's spread unexplained repeat it, noise and all.
 _DUPLICATE = 1e-3
@@ -35,24 +35,30 @@ _COLLINEAR = 1e-5  # relative eigenvalues below this are the rounding of float32
 
 
 @dataclass(frozen=True, eq=False)
-class Parameters:
+class NoiseParameters:
     """The noise as a vector (a, c): L weights that give the variances, then the covariances by task.
 
     The weights are the variance at each knot, what an outlier adds to it, and what each segment adds.
     """
 
-    levels: np.ndarray  # [M, L] times the weights, the candidates' variances
-    shares: np.ndarray  # [L] the mean of `levels`
+    basis: np.ndarray  # [M, L] the candidates' variances are basis @ a
+    basis_means: np.ndarray  # [L] the task's mean variance is basis_means @ a
     slopes: np.ndarray  # [F, parameters] C^-1 D
 
 
-class Design:
+class TaskFeatures:
     """One task's F features, and how they depend on its noise.
 
-    The features are its logit (first), the other tasks' logits, the L levels, and each level times the
-    residual r = z - sum over y of beta_y z_y: the part of this task's logit that the others do not predict.
-    The levels are the linear spline basis of the knots, the outlier score r^2 / (r^2 + s) with
-    s = _OUTLYING^2 Var[r], and an indicator of each segment.
+    The features are its logit (first), the other tasks' logits, the L basis functions, and each of those
+    times the residual r = z - sum over y of beta_y z_y: the part of this task's logit that the others do not
+    predict. The basis functions are a linear spline's, one for each knot, then the outlier score
+    r^2 / (r^2 + s) with s = _OUTLYING^2 Var[r], then an indicator of each segment.
+
+    Attributes:
+        covariance: [F, F] C.
+        spread, other_spreads: The variances within requests of its logit, and of the other tasks' logits.
+        knots, standard_knots: The spline's knots, as logits and in standard deviations from the mean.
+        segment_columns: Which features are the segments' indicators.
     """
 
     def __init__(self, data: TaskData) -> None:
@@ -61,6 +67,7 @@ class Design:
         covariance = candidates.task_covariance
         spreads = np.diag(covariance)
         others = [k for k in np.flatnonzero(spreads > _CONSTANT) if k != own]
+        # Least squares on the others' logits o: beta = Cov[o]^-1 Cov[o, z], Var[r] = Var[z] - beta.Cov[o, z].
         beta = _inverse(covariance[np.ix_(others, others)]) @ covariance[others, own]
         if spreads[own] - beta @ covariance[others, own] < _DUPLICATE * spreads[own]:
             others, beta = [], beta[:0]
@@ -72,17 +79,17 @@ class Design:
         knots = data.calibration.quantiles(_KNOTS, data.logits)
         self.knots = knots if len(knots) else np.zeros(1)
         standard = (self.knots - data.logits.mean()) / data.logits.std()
-        self.standard_knots = np.clip(standard, -_MOST_STANDARD_KNOT, _MOST_STANDARD_KNOT)
+        self.standard_knots = np.clip(standard, -_MAX_STANDARD_KNOT, _MAX_STANDARD_KNOT)
 
         # The logits' block of C is the same for every task, so only the features derived from them are new.
-        derived, self._levels, self._residuals = self._derived_features(candidates)
+        derived, self._basis, self._residuals = self._derived_features(candidates)
         self._centred = candidates.centred(derived)
         crossed, own_block = self._covariances(self._centred)
         self.covariance = np.block(
             [[covariance[np.ix_(self._tasks, self._tasks)], crossed], [crossed.T, own_block]]
         )
         self._inverse = _inverse(self.covariance)
-        self.segment_columns = len(self._tasks) + np.arange(len(self.knots) + 1, self._levels.shape[1])
+        self.segment_columns = len(self._tasks) + np.arange(len(self.knots) + 1, self._basis.shape[1])
 
     def project(self, values: np.ndarray) -> np.ndarray:
         """[F] the regression within requests of the candidates' [M] values on the features."""
@@ -91,47 +98,49 @@ class Design:
     def _covariances(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The covariances within requests of [M, ...] values with the logits, and with the other features."""
         candidates = self._data.candidates
-        freedom = np.float64(candidates.degrees_of_freedom)
-        with_logits = (candidates.centred_logits.T @ values)[self._tasks]
-        return with_logits.astype(np.float64) / freedom, (self._centred.T @ values).astype(
-            np.float64
-        ) / freedom
+        with_logits = (candidates.centred_logits.T @ values)[self._tasks].astype(np.float64)
+        with_derived = (self._centred.T @ values).astype(np.float64)
+        return with_logits / candidates.degrees_of_freedom, with_derived / candidates.degrees_of_freedom
 
-    def parameters(self, variance: float) -> Parameters:
+    def parameters(self, variance: float) -> NoiseParameters:
         """Builds D. `variance` is the task's mean noise variance, as far as it is known.
 
-        The variance depends on the true logit, so a row's levels are taken at its best linear guess,
-        z - r variance / Var[r].
+        The variance depends on the true logit, so a row's basis is taken at the best linear guess of that,
+        z - r variance / Var[r]. By Stein's identity, the blocks of D are
+
+                              weight a_l              covariance c_y
+            own logit         E[basis_l]              0
+            other logit y'    0                       1 if y' = y, else 0
+            derived f         E[basis_l df/dz]        -beta_y E[df/dr]
         """
         logits, knots, residuals = self._data.logits, self.knots, self._residuals
         guesses = logits - np.float32(np.clip(variance / self._residual_variance, 0, 1)) * residuals
-        levels = np.hstack([_spline_basis(guesses, knots), self._levels[:, len(knots) :]])
-        weights = self._data.candidates.freedom / self._data.candidates.freedom.sum()
-        weighted = levels * weights[:, None]
+        basis = np.hstack([_spline_basis(guesses, knots), self._basis[:, len(knots) :]])
+        weights = self._data.candidates.centring_factors / self._data.candidates.centring_factors.sum()
+        weighted = basis * weights[:, None]
 
-        # df/dz of the levels: the spline's slopes, 2 s r / (r^2 + s)^2 for outliers, and 0 for segments.
-        steps = np.zeros((len(knots) + 1, levels.shape[1]), np.float32)
+        # df/dz of the basis: the spline's slopes, 2 s r / (r^2 + s)^2 for outliers, and 0 for segments.
+        steps = np.zeros((len(knots) + 1, basis.shape[1]), np.float32)
         steps[1:-1, : len(knots)] = np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None]
         slopes = steps.take(np.searchsorted(knots, logits), axis=0)
         s = _OUTLYING**2 * self._residual_variance
         slopes[:, len(knots)] = 2 * s * residuals / (residuals**2 + s) ** 2
-        # d(level r)/dz = level + r d(level)/dz, as dr/dz = 1.
-        derivatives = np.hstack([slopes, self._levels + slopes * residuals[:, None]])
+        # d(f r)/dz = f + r df/dz, as dr/dz = 1.
+        derivatives = np.hstack([slopes, self._basis + slopes * residuals[:, None]])
         # df/dz_y = -beta_y df/dr, and df/dr is df/dz less the part that passes through the spline.
         by_residual = weights @ derivatives
         by_residual[: len(knots)] = 0
-        by_residual[levels.shape[1] :][: len(knots)] = weights @ self._levels[:, : len(knots)]
+        by_residual[basis.shape[1] :][: len(knots)] = weights @ self._basis[:, : len(knots)]
 
-        # The rows of D are the own logit, the other logits and the derived features; the columns a and c.
-        shares, others = weighted.sum(axis=0, dtype=np.float64), len(self._tasks) - 1
+        means, others = weighted.sum(axis=0, dtype=np.float64), len(self._tasks) - 1
         expectations = np.block(
             [
-                [shares[None], np.zeros((1, others))],
-                [np.zeros((others, len(shares))), np.eye(others)],
+                [means[None], np.zeros((1, others))],
+                [np.zeros((others, len(means))), np.eye(others)],
                 [derivatives.T @ weighted, np.outer(by_residual, self._contrast[self._tasks[1:]])],
             ]
         )
-        return Parameters(levels, levels.mean(axis=0, dtype=np.float64), self._inverse @ expectations)
+        return NoiseParameters(basis, basis.mean(axis=0, dtype=np.float64), self._inverse @ expectations)
 
     def regressors(self) -> np.ndarray:
         """The feedback rows' features, then what else moves feedback and is no noise.
@@ -154,12 +163,12 @@ class Design:
         return np.hstack(columns)
 
     def _derived_features(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """[M, 2 L] the features after the logits, and the [M, L] levels and [M] residuals in them."""
+        """[M, 2 L] the features after the logits, and the [M, L] basis and [M] residuals that they hold."""
         residuals = sample.deviations @ self._contrast
         outlying = residuals**2 / (residuals**2 + _OUTLYING**2 * self._residual_variance)
         spline = _spline_basis(sample.logits[:, self._data.index], self.knots)
-        levels = np.hstack([spline, outlying[:, None], self._data.membership(sample)])
-        return np.hstack([levels, levels * residuals[:, None]]), levels, residuals
+        basis = np.hstack([spline, outlying[:, None], self._data.membership(sample)])
+        return np.hstack([basis, basis * residuals[:, None]]), basis, residuals
 
 
 def _spline_basis(values: np.ndarray, knots: np.ndarray) -> np.ndarray:

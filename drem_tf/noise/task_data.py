@@ -25,7 +25,7 @@ class TaskData:
 
     @cached_property
     def logits(self) -> np.ndarray:
-        """[M] of the candidates."""
+        """[M] this task's logits on the candidates."""
         return np.ascontiguousarray(self.candidates.logits[:, self.index])
 
     @cached_property
@@ -43,21 +43,30 @@ class TaskData:
 
 
 @dataclass(frozen=True)
-class Profile:
-    """An estimator's answer."""
+class VarianceEstimate:
+    """What an estimator found for one task.
+
+    Attributes:
+        source: The estimator's name in the noise file.
+        mean_over: Gives the mean variance of the candidates that a boolean mask picks.
+        notes: Remarks for the user, a sentence each.
+        edges: The edges between buckets, if the estimator has buckets of its own.
+        logits: The values by which to bucket the candidates, if not the task's own logits.
+    """
 
     source: VarianceSource
-    over: Callable[[np.ndarray], Variance]  # the mean variance of the candidates that a boolean mask picks
+    mean_over: Callable[[np.ndarray], Variance]
     notes: tuple[str, ...] = ()
-    edges: np.ndarray | None = None  # where the estimator has buckets of its own
-    logits: np.ndarray | None = None  # by which to bucket the candidates, if not by the task's own
+    edges: np.ndarray | None = None
+    logits: np.ndarray | None = None
 
     @classmethod
-    def constant(cls, source: VarianceSource, variance: Variance, *notes: str) -> "Profile":
+    def constant(cls, source: VarianceSource, variance: Variance, *notes: str) -> "VarianceEstimate":
         return cls(source, lambda _: variance, notes)
 
 
 def exactly(variance: float) -> Variance:
+    """A variance whose interval has no width."""
     return Variance(variance=variance, low=variance, high=variance)
 
 

@@ -11,16 +11,18 @@ from drem_tf.noise.pairs import Likelihood
 
 
 def test_it_matches_a_plain_average_over_every_model():
-    random, shares = np.random.default_rng(0), np.array([0.3, 0.7, 0.05])
+    random, basis_means = np.random.default_rng(0), np.array([0.3, 0.7, 0.05])
     others, knots = np.array([0.5, 2.0]), np.array([-1.0, 1.0])
-    design = types.SimpleNamespace(
+    features = types.SimpleNamespace(
         spread=1.5, other_spreads=others, knots=knots, standard_knots=knots, segment_columns=[]
     )
     observed, errors = random.normal(0.3, 0.2, 6), np.cov(random.normal(0, 0.2, (6, 30)))
     information = np.linalg.inv(errors)
-    posterior = shrinkage.Posterior(design, shares, Likelihood(information, information @ observed), [1.0])
+    posterior = shrinkage.Posterior(
+        features, basis_means, Likelihood(information, information @ observed), [1.0]
+    )
 
-    priors, means, variances, log_weights = shrinkage._Priors(design, shares), [], [], []
+    priors, means, variances, log_weights = shrinkage._Priors(features, basis_means), [], [], []
     crossed = np.sqrt(1.5 * np.outer(others, 1.5 * others)) * (1 + np.eye(2)) / 2
     for size, probability in shrinkage._COVARIANCES.items():
         for root, log_probability in zip(priors.roots(slice(None)), priors.log_probabilities, strict=True):
@@ -34,5 +36,5 @@ def test_it_matches_a_plain_average_over_every_model():
     weights = special.softmax(log_weights)
     mean = weights @ means
     deviation = np.sqrt(weights @ (variances + (means - mean) ** 2))
-    assert posterior.mean(posterior.covariance_support) == pytest.approx(mean)
-    assert posterior.draws(posterior.covariance_support).std(axis=0) == pytest.approx(deviation[:3], rel=0.1)
+    assert posterior.mean(posterior.log_evidence) == pytest.approx(mean)
+    assert posterior.draws(posterior.log_evidence).std(axis=0) == pytest.approx(deviation[:3], rel=0.1)
