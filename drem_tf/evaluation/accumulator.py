@@ -1,36 +1,47 @@
 """What was measured on some test requests, in a form that merges."""
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from drem_tf.config import Config
+from drem_tf.data.hashing import hash_text, mix
+from drem_tf.data.requests import Requests
 from drem_tf.evaluation import names
 from drem_tf.evaluation.grouped_sums import GroupedSums, adder, run_starts
 from drem_tf.evaluation.intervals import UserValues, ratio
-from drem_tf.evaluation.measures.gauc import gauc_weights
 
-# Of each slice column, only the values with the most requests are judged and reported.
+# Users times tasks. Past this a sample of users is kept, which takes about 30 MB for each scorer.
+MAX_CELLS = 500_000
+# Of each slice column, only the values with the most requests are checked and reported.
 MAX_SLICE_VALUES = 100
 # Requests with a blank user id may all be one person's, so each counts as this part of a user in `min_count`.
 _ANONYMOUS = 1 / 16
 
+Sums = dict[Hashable, np.ndarray]
+
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """Made by `measure`. `a.merge(b)` is what measuring both sets of requests at once would give.
+    """The sums behind every measure, as `evaluation.measure` gives them.
+
+    `a.merge(b)` is what measuring both sets of requests at once would give.
 
     Attributes:
+        scorers: The names of the scorers.
         production: The scorer that stands for production.
+        strengths: The standard deviations of noise with which the GAUCs were taken.
         users: Sums for each user and slice. A measure's numerator is under (measure, scorer) and its
             denominator under its name. One that is corrected for position also has its plain count of pairs
             or requests, under ("count", measure).
         totals: Sums over all the requests.
         items: Sums for each item.
-        incumbent_lacks: The incumbent's inputs that the requests do not hold. It then has no scores.
+        missing_inputs: The incumbent's inputs that the requests do not hold. It then has no scores.
         corrected: Whether the feedback was corrected for position.
     """
 
@@ -41,7 +52,7 @@ class Measurements:
     users: GroupedSums
     totals: Mapping[Hashable, np.ndarray]
     items: GroupedSums | None = None
-    incumbent_lacks: frozenset[str] = frozenset()
+    missing_inputs: frozenset[str] = frozenset()
     corrected: bool = False
 
     def merge(self, other: "Measurements") -> "Measurements":
@@ -50,7 +61,7 @@ class Measurements:
             users=self.users.merge(other.users),
             totals={name: value + other.totals[name] for name, value in self.totals.items()},
             items=self.items and other.items and self.items.merge(other.items),
-            incumbent_lacks=self.incumbent_lacks | other.incumbent_lacks,
+            missing_inputs=self.missing_inputs | other.missing_inputs,
             corrected=self.corrected or other.corrected,
         )
 
@@ -60,10 +71,11 @@ class Measurements:
 
     @property
     def request_count(self) -> int:
-        """The requests of the users that are held."""
+        """The number of requests that the sample of users made."""
         return int(self.users.sums["requests"].sum(dtype=np.float64))
 
     def has(self, measure: str, scorer: str) -> bool:
+        """Whether the measure was taken for the scorer. A logged score has none under noise."""
         return (measure, scorer) in self.users.sums
 
     def values(self, measure: str, *scorers: str) -> UserValues:
@@ -93,9 +105,8 @@ class Measurements:
             values, codes = np.unique(labels, return_inverse=True)
             order = np.lexsort((self.users.keys, codes))
             firsts = order[run_starts(codes[order], self.users.keys[order])]
-            users = np.bincount(
-                codes[firsts], np.where(self.users.sums["anonymous"][firsts, 0], _ANONYMOUS, 1)
-            )
+            anonymous = self.users.sums["anonymous"][firsts, 0]
+            users = np.bincount(codes[firsts], np.where(anonymous, _ANONYMOUS, 1))
             sizes = np.bincount(codes, self.users.sums["requests"][:, 0])
             largest = np.argsort(-sizes, kind="stable")
             for code in largest[users[largest] >= least][:MAX_SLICE_VALUES]:
@@ -105,5 +116,73 @@ class Measurements:
 
     @functools.cached_property
     def _by_user(self) -> sparse.csr_array:
+        """The matrix that adds up each user's rows in `users`, of which there is one for each slice."""
         cells = len(self.users.keys)
         return adder(np.arange(cells), run_starts(self.users.keys), cells).astype(np.float64)
+
+
+def metric_sums(
+    measure: str, scorers: Iterable[str], values: np.ndarray, total: np.ndarray, count: np.ndarray
+) -> Sums:
+    """One measure's entries in `Measurements.users`, from `values` [R, S, K] and the two [R, K] divisors."""
+    sums: Sums = {(measure, name): values[:, s] for s, name in enumerate(scorers)}
+    return sums | {measure: total} | ({} if count is total else {("count", measure): count})
+
+
+def by_user(requests: Requests, sums: Sums) -> GroupedSums:
+    """Adds up each request's `sums` [R, K] by user and slice, which gives `Measurements.users`."""
+    config = requests.config
+    counts = {
+        "requests": np.ones(len(requests)),
+        "anonymous": _is_anonymous(requests),
+        "impressions": impressions(requests),
+    }
+    sums = sums | {name: values[:, None].astype(np.float32) for name, values in counts.items()}
+    groups = np.zeros(len(requests), np.uint64)
+    labels = np.empty((len(requests), len(config.evaluation.slices)), object)
+    for c, column in enumerate(config.evaluation.slices):
+        labels[:, c] = _slice_values(requests, column)
+        groups = mix(groups, hash_text(pa.array(labels[:, c], pa.string())))
+    # Splits go by the same hashes, so the test requests' own would not be spread evenly.
+    keys = mix(user_keys(requests), 0x5A3)
+    return GroupedSums(keys, groups, sums, labels, MAX_CELLS // len(config.tasks)).compact()
+
+
+def gauc_weights(impressions: np.ndarray, total: np.ndarray, number: np.ndarray) -> np.ndarray:
+    """[U, K] each user's weight in a GAUC: the impressions, times the mean weight of the user's pairs.
+
+    So a user's right pairs are divided by the plain number of pairs. Dividing by their weight would cancel
+    the correction for a user with one pair.
+    """
+    return impressions * np.nan_to_num(ratio(total, number))
+
+
+def impressions(requests: Requests) -> np.ndarray:
+    """[R] the shown rows of each request, at least 1; or its candidates, in logs with no feedback."""
+    config = requests.config
+    if config.data.shown or any(task.label for task in config.tasks.values()):
+        return np.maximum(requests.shown_sizes, 1)
+    return requests.sizes
+
+
+def user_keys(requests: Requests) -> np.ndarray:
+    """[R] a hash of each request's user. A request with no user id counts as a user of its own."""
+    if not (column := requests.config.data.user):
+        return requests.keys
+    return np.where(_is_anonymous(requests), requests.keys, hash_text(requests.first(column)))
+
+
+def _is_anonymous(requests: Requests) -> np.ndarray:
+    """[R] whether a request's user id is blank."""
+    if not (column := requests.config.data.user):
+        return np.zeros(len(requests), bool)
+    return pc.equal(requests.first(column), "").to_numpy(zero_copy_only=False)
+
+
+def _slice_values(requests: Requests, column: str) -> np.ndarray:
+    """[R] the value that each request's rows share, or the word for a blank one or for several."""
+    codes = requests.text(column).dictionary_encode().indices.to_numpy()
+    values = requests.first(column).to_numpy(zero_copy_only=False)
+    values[values == ""] = names.MISSING
+    values[requests.segment_ids[codes != codes[requests.offsets[requests.segment_ids]]]] = names.MIXED
+    return values

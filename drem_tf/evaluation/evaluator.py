@@ -1,36 +1,32 @@
-"""One pass over test requests, which gives `Measurements`."""
+"""One pass over test requests: scores them with every scorer, and takes every measure."""
 
 import functools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from drem_tf.config import Config
 from drem_tf.data import columns
-from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.requests import Requests
-from drem_tf.evaluation import formulas, names, pairs, ranks, scoring
-from drem_tf.evaluation.accumulator import Measurements
+from drem_tf.evaluation import names
+from drem_tf.evaluation.accumulator import Measurements, Sums, by_user
 from drem_tf.evaluation.formulas import Scorer
-from drem_tf.evaluation.grouped_sums import GroupedSums, adder
 from drem_tf.evaluation.measures import (
     attribution,
     calibration,
     drift,
     flip_probability,
     forecast,
+    gauc,
     ranking_metrics,
     top_k,
 )
-from drem_tf.evaluation.measures.gauc import Feedback, FeedbackModel, impressions, user_keys
+from drem_tf.evaluation.position_bias import Feedback, FeedbackModel
+from drem_tf.evaluation.scorers import missing_inputs, perturbable, perturbed, score, with_rivals
 from drem_tf.noise import NoiseModel
 
+# The standard deviations of added noise that the DrEM paper tests with.
 STRENGTHS = (0.0, 0.5, 1.0, 2.0)
-# Users times tasks. Past this a sample of users is kept, which takes about 30 MB for each scorer.
-MAX_CELLS = 500_000
-
-Sums = dict[Hashable, np.ndarray]
 
 
 def measure(
@@ -68,64 +64,55 @@ def measure(
     """
     config, model = requests.config, scorers.get(names.MODEL)
     heads = heads or getattr(model, "heads", None)
-    production = production or getattr(model, "tuning", {}).get("production")
-    production = production if production in names.FORMULAS else names.SUM_OF_LOGITS
-    scorers = scoring.with_rivals(scorers, config, noise)
-    live = scoring.perturbable(scorers, config)
-    lacking = scoring.lacking(requests, getattr(scorers.get(names.INCUMBENT), "config", config))
-    if lacking and names.INCUMBENT in scorers:
-        scorers[names.INCUMBENT] = lambda requests: np.full(requests.table.num_rows, np.nan)
+    scorers = with_rivals(scorers, config, noise)
+    production = _production(config, scorers, heads, production)
+    under_noise = perturbable(scorers, config)
+    missing = missing_inputs(requests, getattr(scorers.get(names.INCUMBENT), "config", config))
+    if missing and names.INCUMBENT in scorers:
+        scorers[names.INCUMBENT] = lambda requests: np.full(requests.num_rows, np.nan)
     strengths = tuple(sorted({0.0, *strengths}))
 
-    scores, feedback = scoring.score(scorers, requests), Feedback.of(requests, heads)
-    expected = None if heads is None else heads.expected(requests)
-    sums: Sums = {
-        "requests": np.ones((len(requests), 1), np.float32),
-        "anonymous": _anonymous(requests)[:, None].astype(np.float32),
-        "impressions": impressions(requests)[:, None].astype(np.float32),
-    }
-    sums |= _gaucs(requests, feedback, 0.0, list(scorers), scores)
-    sums |= _other_feedback_measures(requests, feedback, list(scorers), scores[feedback.rows])
-    if heads is not None and expected is not None:
-        chances = np.where(heads.is_amount | np.isnan(feedback.labels), np.nan, expected[feedback.rows])
-        sums |= _expected_gauc(feedback, chances, list(scorers), scores[feedback.rows])
-    for strength, inputs in scoring.perturbed(requests, noise, strengths):
-        perturbed_scores = scoring.score({name: scorers[name] for name in live}, inputs)
-        sums |= _gaucs(requests, feedback, strength, live, perturbed_scores)
+    # The measures that are averaged over users, as sums for each request.
+    scores, feedback = score(scorers, requests), Feedback.of(requests, heads)
+    sums = gauc.measure(requests, feedback, scores) | gauc.measure_predictions(requests, feedback)
+    sums |= ranking_metrics.sums(feedback, scores, config)
+    if heads is not None:
+        expected = heads.expected(requests)
+        sums |= gauc.measure_expected(feedback, scores, expected, heads.is_amount)
+    for strength, inputs in perturbed(requests, noise, strengths):
+        perturbed_scores = score({name: scorers[name] for name in under_noise}, inputs)
+        sums |= gauc.measure(requests, feedback, perturbed_scores, strength)
         if strength is None:
-            noisy = dict(zip(live, perturbed_scores.T, strict=True))
+            noisy = perturbed_scores
 
+    # The other measures, as sums over all the requests.
+    first_rows, items = requests.offsets[requests.segment_ids], None
     totals: Sums = {
         "requests": np.array(len(requests)),
-        "rows": np.array(len(scores)),
-        "not finite": np.isinf(scores).sum(axis=0),
-        "varied": (scores != scores[requests.offsets[requests.segment_ids]]).sum(axis=0),
+        "rows": np.array(requests.num_rows),
+        "not finite": np.array([np.isinf(column).sum() for column in scores.values()]),
+        "varied": np.array([np.sum(column != column[first_rows]) for column in scores.values()]),
     }
-    # Feedback that is not corrected for position flatters the score that chose the positions beyond any use.
-    if names.BASELINE in scorers and (heads is not None or not config.data.position or not _labelled(config)):
-        production = names.BASELINE
-    items = None
     if for_report:
-        clean = dict(zip(scorers, scores.T, strict=True))
-        top, items = top_k.measure(requests, clean, noisy, production)
+        top, items = top_k.measure(requests, scores, noisy, production)
         totals |= top | flip_probability.measure(requests, noise, noisy)
         if own_heads := getattr(model, "heads", None):
             totals |= drift.measure(requests, own_heads.features)
         if hasattr(model, "explain"):
-            totals |= attribution.measure(requests, clean[names.MODEL], model)
-        if heads is not None and expected is not None:
+            totals |= attribution.measure(requests, scores[names.MODEL], model)
+        if heads is not None:
             totals |= calibration.measure(requests, heads)
             if model is not None:
-                totals |= forecast.measure(requests, heads, expected, clean[names.MODEL], clean[production])
+                totals |= forecast.measure(requests, heads, expected, scores[names.MODEL], scores[production])
     return Measurements(
         config,
         tuple(scorers),
         production,
         strengths,
-        _by_user(requests, sums),
+        by_user(requests, sums),
         totals,
         items,
-        frozenset(lacking),
+        frozenset(missing),
         corrected=heads is not None and _has_positions(requests),
     )
 
@@ -141,88 +128,32 @@ def measure_all(
     heads: FeedbackModel | None = None,
     production: str | None = None,
 ) -> Measurements:
-    """`measure` over any number of chunks of requests that were read with `config`, none included."""
-
-    def one(requests: Requests) -> Measurements:
-        return measure(
-            requests,
-            scorers,
-            noise,
-            strengths=strengths,
-            for_report=for_report,
-            heads=heads,
-            production=production,
-        )
-
-    parts = map(one, chunks)
-    first = next(parts, None) or one(Requests(columns.schema(config).empty_table(), np.zeros(1, int), config))
+    """`measure` for chunks of requests that were read with `config`, merged. There may be no chunks."""
+    measure_chunk = functools.partial(
+        measure,
+        scorers=scorers,
+        noise=noise,
+        strengths=strengths,
+        for_report=for_report,
+        heads=heads,
+        production=production,
+    )
+    parts = map(measure_chunk, chunks)
+    if (first := next(parts, None)) is None:
+        return measure_chunk(Requests(columns.schema(config).empty_table(), np.zeros(1, int), config))
     return functools.reduce(Measurements.merge, parts, first)
 
 
-def feedback_cutoff(config: Config) -> int:
-    """The k of NDCG and HR. They rank the shown items only, where at `top_k` every scorer would hit."""
-    return (config.evaluation.top_k + 1) // 2
-
-
-def _sums(
-    measure: str, scorers: Sequence[str], values: np.ndarray, total: np.ndarray, count: np.ndarray
-) -> Sums:
-    """One measure's entries in `Measurements.users`, from `values` [R, S, K] and the two [R, K] divisors."""
-    sums: Sums = {(measure, name): values[:, s] for s, name in enumerate(scorers)}
-    return sums | {measure: total} | ({} if count is total else {("count", measure): count})
-
-
-def _gaucs(
-    requests: Requests, feedback: Feedback, strength: float | None, scorers: Sequence[str], scores: np.ndarray
-) -> Sums:
-    """GAUC against the logged predictions and against feedback, of scores on inputs with this noise."""
-    agreement, on_feedback = names.PERTURBED_GAUC, names.PERTURBED_FEEDBACK_GAUC
-    if strength is not None:
-        agreement, on_feedback = names.gauc_at(strength), names.feedback_gauc_at(strength)
-    # With noise added, a GAUC is a random draw anyway, and a sample of a long list's pairs serves as well.
-    keys, shown_keys = (
-        (None, None) if strength == 0 else (requests.row_keys, requests.row_keys[feedback.rows])
-    )
-    counts = pairs.count(requests.offsets, scores, requests.logits * feedback.directions, sample_by=keys)
-    sums = _sums(agreement, scorers, *counts)
-    counts = pairs.count(
-        feedback.offsets, scores[feedback.rows], feedback.labels, feedback.weights, shown_keys
-    )
-    return sums | _sums(on_feedback, scorers, *counts)
-
-
-def _other_feedback_measures(
-    requests: Requests, feedback: Feedback, scorers: Sequence[str], scores: np.ndarray
-) -> Sums:
-    predictions = formulas.filled_logits(requests)[feedback.rows] * feedback.directions
-    own = pairs.count_by_task(feedback.offsets, predictions, feedback.labels, feedback.weights)
-    sums: Sums = {(names.FEEDBACK_GAUC, names.PREDICTIONS): own}
-    metrics, weights = ranking_metrics.measure(feedback, scores, feedback_cutoff(requests.config))
-    for name, values in metrics.items():
-        sums |= _sums(name, scorers, values * weights[:, None], weights, np.sign(weights))
-    return sums
-
-
-def _expected_gauc(
-    feedback: Feedback, chances: np.ndarray, scorers: Sequence[str], scores: np.ndarray
-) -> Sums:
-    """The expected right pairs, if each shown row's label is 1 with its chance q in `chances` [N, K].
-
-    There are sum(q) sum(1 - q) - sum(q (1 - q)) pairs. The right ones outnumber the wrong ones by the sum
-    over rows of q (rows below - rows above). A request counts for the tasks that it has on every row.
-    """
-    offsets, request_of = feedback.offsets, ranks.segment_ids(feedback.offsets)
-    add, sizes = adder(np.arange(len(chances)), offsets[:-1], len(chances)), np.diff(offsets)
-    positives = add @ chances
-    total = np.nan_to_num(positives * (sizes[:, None] - positives) - add @ (chances * (1 - chances)))
-    total = np.where(sizes[:, None] > 1, total, 0).astype(np.float32)
-    leads = np.zeros((len(sizes), len(scorers), chances.shape[1]), np.float32)
-    for s, column in enumerate(scores.T):
-        above, tied = ranks.above_and_tied(offsets, column)
-        leads[:, s] = np.nan_to_num(add @ (chances * (sizes[request_of] - tied - 2 * above)[:, None]))
-    return _sums(
-        names.EXPECTED_GAUC, scorers, (total[:, None] + leads * feedback.directions) / 2, total, total
-    )
+def _production(
+    config: Config, scorers: Mapping[str, Scorer], heads: FeedbackModel | None, stand_in: str | None
+) -> str:
+    """The name of the scorer that stands for production."""
+    # Feedback that is not corrected for position flatters the score that chose the positions beyond any use.
+    biased = heads is None and config.data.position and any(task.label for task in config.tasks.values())
+    if names.BASELINE in scorers and not biased:
+        return names.BASELINE
+    stand_in = stand_in or getattr(scorers.get(names.MODEL), "tuning", {}).get("production")
+    return stand_in if stand_in in names.FORMULAS else names.SUM_OF_LOGITS
 
 
 def _has_positions(requests: Requests) -> bool:
@@ -231,34 +162,3 @@ def _has_positions(requests: Requests) -> bool:
         return False
     positions = requests.numbers(column)[requests.shown]
     return bool(np.nanmin(positions, initial=np.inf) < np.nanmax(positions, initial=-np.inf))
-
-
-def _labelled(config: Config) -> bool:
-    return any(task.label for task in config.tasks.values())
-
-
-def _anonymous(requests: Requests) -> np.ndarray:
-    """[R] whether a request's user id is blank."""
-    column = requests.config.data.user
-    return requests.first(column).to_numpy(zero_copy_only=False) == "" if column else np.zeros(len(requests))
-
-
-def _by_user(requests: Requests, sums: Sums) -> GroupedSums:
-    config = requests.config
-    groups = np.zeros(len(requests), np.uint64)
-    labels = np.empty((len(requests), len(config.evaluation.slices)), object)
-    for c, column in enumerate(config.evaluation.slices):
-        labels[:, c] = _slice_values(requests, column)
-        groups = mix(groups, hash_text(pa.array(labels[:, c], pa.string())))
-    # Splits go by the same hashes, so the test requests' own would not be spread evenly.
-    keys = mix(user_keys(requests), 0x5A3)
-    return GroupedSums(keys, groups, sums, labels, MAX_CELLS // len(config.tasks)).compact()
-
-
-def _slice_values(requests: Requests, column: str) -> np.ndarray:
-    """[R] the value that each request's rows share."""
-    codes = requests.text(column).dictionary_encode().indices.to_numpy()
-    values = requests.first(column).to_numpy(zero_copy_only=False)
-    values[values == ""] = names.MISSING
-    values[requests.segment_ids[codes != codes[requests.offsets[requests.segment_ids]]]] = names.MIXED
-    return values

@@ -30,11 +30,10 @@ def terms(requests: Requests, noise: NoiseModel) -> dict[str, np.ndarray]:
     means = np.array([noise.tasks[name].mean for name in tasks])
     log_means = np.where(kinds == "logit", special.log_expit(means), np.log(np.maximum(means, EPSILON)))
     logits = requests.logits.astype(np.float64)
-    log_values = np.where(
-        kinds == "amount", logits, np.minimum(logits, 0) - np.log1p(np.exp(-np.abs(logits)))
-    )
-    # e^80 is about the most that a float32 holds.
-    ratios = np.exp(np.minimum(log_values - log_means, 80))
+    # prediction / mean = 1 / (mean / exp(z) + mean), or without the last term for an amount. The exponent is
+    # bounded so that a ratio is at most e^80, which is about the most that a float32 holds.
+    offsets = np.where(kinds == "amount", 0, np.exp(log_means))
+    ratios = 1 / (np.exp(np.clip(log_means - logits, -80, 700)) + offsets)
     found = {names.SUM_OF_LOGITS: logits, names.PRODUCT: np.log1p(ratios), names.EXPECTED_VALUE: ratios}
     return {name: _filled(values, requests) for name, values in found.items()}
 
@@ -42,6 +41,7 @@ def terms(requests: Requests, noise: NoiseModel) -> dict[str, np.ndarray]:
 def built_in(config: Config, noise: NoiseModel) -> dict[str, Scorer]:
     """The scorers `sum_of_logits`, `product` and `expected_value`, at the config's weights."""
 
+    # The three formulas share their terms, and are called one after another on the same requests.
     @functools.lru_cache(maxsize=1)
     def scores(requests: Requests) -> dict[str, np.ndarray]:
         return {name: weighted_sum(values, config) for name, values in terms(requests, noise).items()}
@@ -50,11 +50,6 @@ def built_in(config: Config, noise: NoiseModel) -> dict[str, Scorer]:
         return lambda requests: scores(requests)[name]
 
     return {name: scorer(name) for name in names.FORMULAS}
-
-
-def sum_of_logits(config: Config) -> Scorer:
-    """The sum over tasks of weight * logit."""
-    return lambda requests: weighted_sum(filled_logits(requests), config)
 
 
 def product(config: Config, noise: NoiseModel) -> Scorer:
@@ -103,13 +98,13 @@ def filled_logits(requests: Requests) -> np.ndarray:
 
 def _filled(values: np.ndarray, requests: Requests) -> np.ndarray:
     missing = np.isnan(values)
-    return (
-        np.where(missing, requests.means(values)[requests.segment_ids], values) if missing.any() else values
-    )
+    if not missing.any():
+        return values
+    return np.where(missing, requests.means(values)[requests.segment_ids], values)
 
 
 def _formula_scores(formula: SqlFormula, requests: Requests, strict: bool = False) -> np.ndarray:
-    """A missing prediction is NULL. If the score is then NULL, it takes its request's mean logit."""
+    """[M] scores. A missing prediction is NULL or, if that makes the score NULL, its request's mean logit."""
     scores = formula(_inputs(formula, requests), strict)
     if np.isnan(scores).any() and np.isnan(requests.logits).any():
         filled = formula(_inputs(formula, requests.with_logits(filled_logits(requests))), strict)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-_ALL = 2**64 - 1
+_MAX_KEY = 2**64 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +23,12 @@ class GroupedSums:
     # [U, C] text that is the same throughout a group.
     labels: np.ndarray
     limit: int
-    ceiling: int = _ALL
+    ceiling: int = _MAX_KEY
 
     @property
     def share(self) -> float:
         """The share of all keys that the sample is expected to hold."""
-        return self.ceiling / _ALL
+        return self.ceiling / _MAX_KEY
 
     def take(self, rows: np.ndarray) -> "GroupedSums":
         sums = {name: values[rows] for name, values in self.sums.items()}

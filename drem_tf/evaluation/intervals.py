@@ -1,4 +1,4 @@
-"""One measure for each user and task, with its means and their intervals."""
+"""A measure's mean over users and tasks, with its confidence interval."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -68,11 +68,13 @@ class UserValues:
         return self.mean + sides * self.margin(error_rate), tasks
 
     def margin(self, error_rate: float) -> float:
-        """How far to one side chance takes the mean, at most so often.
+        """The half-width of an interval that the mean exceeds on one side with probability `error_rate`.
 
         The mean is a sum of one term for each user. If two scorers are equally good, each term of their
         difference is as likely to have the other sign, so the sum's variance is the sum of the squared terms.
         Unlike a bootstrap, that holds for three users, or for a task with one positive.
+
+            margin = Phi^-1(1 - error_rate) sqrt(sum over users of term^2 / multiplicity)
         """
         totals = self.weights.sum(axis=0)
         task_weights = self.task_weights * (totals > 0)
@@ -86,6 +88,7 @@ class UserValues:
 
     @functools.cached_property
     def _terms(self) -> np.ndarray:
+        """[U, K] each user's weighted deviation: from 0 for a difference, and otherwise from the mean."""
         deviations = self.values if self.paired else self.values - np.nan_to_num(self.tasks)
         return self.weights * deviations / np.sqrt(self.multiplicity)
 

@@ -1,4 +1,4 @@
-"""Measurements as plain JSON values, and the whole of metrics.json."""
+"""The content of metrics.json: the measurements and the verdict as plain JSON values."""
 
 import dataclasses
 import math
@@ -11,44 +11,51 @@ from drem_tf.config import Config
 from drem_tf.data.table_counts import TableCounts
 from drem_tf.evaluation import gate, names
 from drem_tf.evaluation.accumulator import Measurements
-from drem_tf.evaluation.evaluator import feedback_cutoff
 from drem_tf.evaluation.gate.incumbent import IncumbentSummary
-from drem_tf.evaluation.measures import attribution, calibration, drift, flip_probability, forecast, top_k
+from drem_tf.evaluation.measures import (
+    attribution,
+    calibration,
+    drift,
+    flip_probability,
+    forecast,
+    ranking_metrics,
+    top_k,
+)
 from drem_tf.noise import NoiseModel
 
 FORMAT_VERSION = 1
 # On each side of a lead, which makes 95% intervals.
 _ERROR_RATE = 0.025
+# The measures that are also given for each slice.
 _BY_SLICE = [names.FEEDBACK_GAUC, names.PERTURBED_FEEDBACK_GAUC, names.PERTURBED_GAUC, names.gauc_at(0)]
 _BY_SLICE += names.RANKING_METRICS
 
 
 def results(
     measurements: Measurements,
-    config: Config,
     noise: NoiseModel,
     table_counts: TableCounts,
     history: Sequence[Mapping[str, float]],
     faults: Sequence[str] = (),
     earlier: NoiseModel | None = None,
-    record: IncumbentSummary | None = None,
+    incumbent: IncumbentSummary | None = None,
 ) -> dict[str, Any]:
     """The content of metrics.json, from which the report is drawn.
 
     Args:
         measurements: What `measure` found on the test requests.
-        config: The model's config.
         noise: The noise model of the training requests.
         table_counts: Counts of what the table holds.
         history: The losses of each epoch.
         faults: Sentences, any of which refuses the model.
         earlier: The incumbent's noise model.
-        record: What could be checked for the incumbent.
+        incumbent: What the gate could check when it accepted the incumbent.
 
     Returns:
         Plain JSON values, which docs/report.md describes.
     """
-    verdict = gate.judge(measurements, config, faults, earlier, noise=noise, record=record)
+    config = measurements.config
+    verdict = gate.judge(measurements, config, faults, earlier, noise=noise, incumbent=incumbent)
     # A model of release 0.1.1 may have kept a segment that is one user's, and drift needs none of them.
     tasks = {
         name: task.model_copy(update={"segments": {}}) for name, task in (earlier or noise).tasks.items()
@@ -56,7 +63,7 @@ def results(
     return {
         "version": FORMAT_VERSION,
         "verdict": {"accepted": verdict.accepted, **plain(dataclasses.asdict(verdict))},
-        "evaluation": summarise(measurements, config),
+        "evaluation": summarise(measurements),
         "noise": noise.to_dict(),
         "earlier_noise": earlier and earlier.model_copy(update={"tasks": tasks}).to_dict(),
         "census": table_counts.to_dict(),
@@ -65,8 +72,9 @@ def results(
     }
 
 
-def summarise(measurements: Measurements, config: Config) -> dict[str, Any]:
+def summarise(measurements: Measurements) -> dict[str, Any]:
     """Every measure of every scorer: overall, by task and by slice. An undefined value is None."""
+    config = measurements.config
     titles = measure_titles(config, measurements.strengths)
     own = measurements.values(names.FEEDBACK_GAUC, names.PREDICTIONS)
     summary = {
@@ -102,7 +110,7 @@ def summarise(measurements: Measurements, config: Config) -> dict[str, Any]:
 
 def measure_titles(config: Config, strengths: Sequence[float]) -> dict[str, str]:
     """The title of every measure, by its name."""
-    k, titles = feedback_cutoff(config), dict(names.MEASURE_TITLES)
+    k, titles = ranking_metrics.cutoff(config), dict(names.MEASURE_TITLES)
     for sd in filter(None, strengths):
         titles[names.feedback_gauc_at(sd)] = f"GAUC on real feedback, under noise of sd {sd:g}"
         titles[names.gauc_at(sd)] = f"Agreement under noise of sd {sd:g}"

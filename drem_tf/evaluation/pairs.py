@@ -10,22 +10,26 @@ from drem_tf.evaluation import ranks
 _BLOCK = 2**13
 # In a sample of a long request's pairs, each row meets this many others. Up to 65 rows, that is every pair.
 _PARTNERS = 32
+# Past this many rows, counting a request's pairs by sorting is faster than listing them.
+_MAX_ROWS_TO_LIST = 800
 
 
 def blocks(
-    offsets: np.ndarray, partners: int | None = None
+    offsets: np.ndarray, partners: int | None = None, max_rows: float = np.inf
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Every pair of rows that share a request, once, in blocks of bounded size.
 
     Args:
         offsets: [R + 1] where each request's rows start.
         partners: If given, each row is paired with at most this many that follow it, round the end.
+        max_rows: Requests with more rows than this are left out.
 
     Yields:
         The indices [B] of some requests, and the [B, P] first and second rows of P pairs of each.
     """
     for n, requests in ranks.by_size(offsets):
-        count = min(n * (n - 1) // 2, n * (partners or n))
+        # Pair p joins row p % n to the row 1 + p // n after it, so the nearest partners come first.
+        count = min(n * (n - 1) // 2, n * (partners or n)) if n <= max_rows else 0
         for begin in range(0, count, _BLOCK):
             distance, first = np.divmod(np.arange(begin, min(begin + _BLOCK, count)), n)
             second = (first + distance + 1) % n
@@ -57,7 +61,7 @@ def count(
 
     Args:
         offsets: [R + 1] where each request's rows start.
-        scores: [M, S]. A tie is half right.
+        scores: [M, S], none of them NaN. A tie is half right.
         reference: [M, K]. Rows that tie in it, or have NaN, form no pair.
         weights: [M, K]. A pair counts as the product of its rows' weights.
         sample_by: [M] the rows' keys. If given, the counts of a long request are estimated from a sample.
@@ -69,6 +73,7 @@ def count(
     >>> right.item(), total.item()
     (2.0, 3.0)
     """
+    # The lead is the right pairs less the wrong ones, so right = (total + lead) / 2.
     shape = (len(offsets) - 1, reference.shape[1])
     lead = np.zeros((shape[0], scores.shape[1], shape[1]), np.float32)
     total, number = np.zeros((2, *shape), np.float32)
@@ -78,7 +83,10 @@ def count(
         scale, partners = stands_for(np.diff(offsets), _PARTNERS)[:, None], _PARTNERS
         rows = ranks.shuffle(offsets, sample_by)
         scores, reference, weights = scores[rows], reference[rows], None if weights is None else weights[rows]
-    for requests, first, second in blocks(offsets, partners):
+    max_rows = _MAX_ROWS_TO_LIST if weights is None and partners is None else np.inf
+    for r in np.flatnonzero(np.diff(offsets) > max_rows):
+        lead[r], number[r] = _count_by_sorting(*(x[offsets[r] : offsets[r + 1]] for x in (scores, reference)))
+    for requests, first, second in blocks(offsets, partners, max_rows):
         truth, ones = order(reference, first, second), np.ones(first.shape[1], np.float32)
         number[requests] += ones @ np.abs(truth)
         if weights is not None:
@@ -95,7 +103,13 @@ def count_by_task(
 ) -> np.ndarray:
     """[R, K] the right pairs as in `count`, where each column of `scores` [M, K] meets its own reference."""
     right = np.zeros((len(offsets) - 1, reference.shape[1]), np.float32)
-    for requests, first, second in blocks(offsets):
+    max_rows = _MAX_ROWS_TO_LIST if weights is None else np.inf
+    for r in np.flatnonzero(np.diff(offsets) > max_rows):
+        for k in range(reference.shape[1]):
+            part = slice(offsets[r], offsets[r + 1]), [k]
+            lead, number = _count_by_sorting(scores[part], reference[part])
+            right[r, k] = (number + lead).item() / 2
+    for requests, first, second in blocks(offsets, max_rows=max_rows):
         truth = order(reference, first, second)
         if weights is not None:
             truth *= weights.take(first, axis=0) * weights.take(second, axis=0)
@@ -110,3 +124,23 @@ def sample(offsets: np.ndarray, row_keys: np.ndarray, partners: int = 2) -> tupl
     first, second = np.concatenate([np.zeros((2, 0), int), *found], axis=1)
     shuffled = ranks.shuffle(offsets, row_keys)
     return shuffled[first], shuffled[second]
+
+
+def _count_by_sorting(scores: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One request's right pairs less its wrong ones [S, K], and its number of pairs [K], in O(n log n).
+
+    Kendall's tau-b is that difference over sqrt(pairs untied in the score * pairs untied in the reference).
+    """
+    from scipy import stats  # It is slow to import, and few logs have requests this long.
+
+    def untied(values: np.ndarray) -> float:
+        return (len(values) ** 2 - np.square(np.unique(values, return_counts=True)[1]).sum()) / 2
+
+    lead, number = np.zeros((scores.shape[1], reference.shape[1])), np.zeros(reference.shape[1])
+    for k, truth in enumerate(reference.T):
+        known = ~np.isnan(truth)
+        number[k] = untied(truth[known])
+        for s, column in enumerate(scores[known].T):
+            if scale := np.sqrt(number[k] * untied(column)):
+                lead[s, k] = np.round(scale * stats.kendalltau(column, truth[known]).statistic)
+    return lead, number

@@ -16,19 +16,8 @@ from drem_tf.errors import InputError, suggest
 
 FUNCTIONS = ["abs", "cbrt", "exp", "ln", "log", "log10", "log2", "mod", "pi", "pow", "power", "sign", "sqrt"]
 FUNCTIONS += ["acos", "asin", "atan", "atan2", "cos", "cosh", "sin", "sinh", "tan", "tanh"]
-FUNCTIONS += [
-    "ceil",
-    "ceiling",
-    "floor",
-    "round",
-    "trunc",
-    "greatest",
-    "least",
-    "if",
-    "coalesce",
-    "ifnull",
-    "nullif",
-]
+FUNCTIONS += ["ceil", "ceiling", "floor", "round", "trunc"]
+FUNCTIONS += ["greatest", "least", "if", "coalesce", "ifnull", "nullif"]
 FUNCTIONS += ["isfinite", "isnan", "contains", "starts_with", "ends_with", "length", "lower", "upper"]
 # The most operations for one row. A product of 64 terms such as (1 + 20 * p)^0.8 takes 512.
 MAX_OPERATIONS = 2000
@@ -71,14 +60,14 @@ class SqlFormula:
             if node["class"] == "COLUMN_REF":
                 name = ".".join(node["column_names"])
                 if name.lower() not in known:
-                    raise _fault(f"reads {name!r}, which is no task or feature. {suggest(name, columns)}")
+                    raise _error(f"reads {name!r}, which is no task or feature. {suggest(name, columns)}")
                 used.add(name if name in columns else known[name.lower()])
         if operations > MAX_OPERATIONS:
-            raise _fault(f"is too costly: it takes over {MAX_OPERATIONS:,} operations for each row.")
+            raise _error(f"is too costly: it takes over {MAX_OPERATIONS:,} operations for each row.")
         if not used:
-            raise _fault("reads no task or feature, so it gives every item the same score.")
+            raise _error("reads no task or feature, so it gives every item the same score.")
         if len({name.lower() for name in used}) < len(used):
-            raise _fault("reads two columns whose names differ only in case, which SQL cannot tell apart.")
+            raise _error("reads two columns whose names differ only in case, which SQL cannot tell apart.")
         self.columns = [name for name in columns if name in used]
 
     def __call__(self, columns: Mapping[str, np.ndarray], strict: bool = False) -> np.ndarray:
@@ -91,7 +80,7 @@ class SqlFormula:
             try:
                 return np.ma.filled(connection.execute(query).fetchnumpy()["score"], np.nan)
             except duckdb.Error as error:
-                raise _fault(f"cannot be computed: {str(error).splitlines()[0]}") from None
+                raise _error(f"cannot be computed: {str(error).splitlines()[0]}") from None
 
 
 def _input(column: str, name: str, values: np.ndarray) -> str:
@@ -100,14 +89,14 @@ def _input(column: str, name: str, values: np.ndarray) -> str:
     return value + ' AS "' + name.replace('"', '""') + '"'
 
 
-def _fault(problem: str) -> InputError:
+def _error(problem: str) -> InputError:
     return InputError(f"data.formula {problem}")
 
 
 def _parse(text: str) -> dict[str, Any]:
     """The parse tree of `text`, which must be one expression and nothing more."""
     if "\0" in text:
-        raise _fault("holds a NUL character.")
+        raise _error("holds a NUL character.")
     _refuse_case_of_case(text)
     with duckdb.connect(config=_SETTINGS) as connection:
         trees = connection.execute(
@@ -116,15 +105,15 @@ def _parse(text: str) -> dict[str, Any]:
         try:
             parsed, plain = map(json.loads, trees.fetchall()[0])
         except RecursionError:
-            raise _fault("is too costly: it is nested too deeply.") from None
+            raise _error("is too costly: it is nested too deeply.") from None
     if parsed["error"] and parsed["error_type"] == "parser":
-        raise _fault(f"is not a valid expression: {parsed['error_message']}")
+        raise _error(f"is not a valid expression: {parsed['error_message']}")
     queries = [statement["node"] for statement in parsed.get("statements", ())]
     expressions = queries[0].pop("select_list", []) if len(queries) == 1 else []
     bare = plain["statements"][0]["node"]
     del bare["select_list"]
     if len(expressions) != 1 or queries != [bare] or expressions[0].get("alias"):
-        raise _fault("must be one expression, such as pctr * (1 + 20 * pltr), with no other part of a query.")
+        raise _error("must be one expression, such as pctr * (1 + 20 * pltr), with no other part of a query.")
     return expressions[0]
 
 
@@ -134,7 +123,7 @@ def _refuse_case_of_case(text: str) -> None:
     keywords = (source[at:] for at, kind in duckdb.tokenize(text) if kind == duckdb.token_type.keyword)
     words = [word[0].lower() for rest in keywords if (word := re.match(rb"(?i)(case|when)\b", rest))]
     if b"case case" in b" ".join(words):
-        raise _fault("is too costly: it has a CASE between another CASE and its first WHEN.")
+        raise _error("is too costly: it has a CASE between another CASE and its first WHEN.")
 
 
 def _nodes(tree: dict[str, Any]) -> Iterator[tuple[dict[str, Any], int]]:
@@ -145,11 +134,8 @@ def _nodes(tree: dict[str, Any]) -> Iterator[tuple[dict[str, Any], int]]:
         if isinstance(node, dict):
             if "class" in node:
                 yield node, repeats
-            repeats *= (
-                2
-                if node.get("class") == "BETWEEN" or node.get("function_name", "").lower() == "nullif"
-                else 1
-            )
+            if node.get("class") == "BETWEEN" or node.get("function_name", "").lower() == "nullif":
+                repeats *= 2
             node = list(node.values())
         if isinstance(node, list):
             pending += [(child, repeats) for child in node]
@@ -158,18 +144,17 @@ def _nodes(tree: dict[str, Any]) -> Iterator[tuple[dict[str, Any], int]]:
 def _require_allowed(node: dict[str, Any]) -> None:
     kind = node["class"]
     if kind == "FUNCTION":
-        name = ".".join(
-            filter(None, [node.get("catalog"), node.get("schema"), node["function_name"]])
-        ).lower()
+        parts = node.get("catalog"), node.get("schema"), node["function_name"]
+        name = ".".join(filter(None, parts)).lower()
         if name not in _ARITHMETIC and name not in FUNCTIONS:
-            raise _fault(
+            raise _error(
                 f"calls {name!r}, which a formula may not use. The functions are: {', '.join(FUNCTIONS)}."
             )
     elif kind == "CAST":
         # DuckDB 1 resolves the type's name while it parses, and DuckDB 2 does not.
         name = node["cast_type"]["id"] if "cast_type" in node else node["type_expr"]["type_name"]
         if name.lower() not in _TYPES:
-            raise _fault(f"casts to {name}. The types are: {', '.join(_TYPES)}.")
+            raise _error(f"casts to {name}. The types are: {', '.join(_TYPES)}.")
     elif kind not in _PLAIN and node["type"] not in _OPERATORS:
         what = _DESCRIPTIONS.get(kind, node["type"].lower().replace("_", " "))
-        raise _fault(f"uses {what}. It may only combine one row's tasks and features.")
+        raise _error(f"uses {what}. It may only combine one row's tasks and features.")

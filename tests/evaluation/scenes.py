@@ -81,6 +81,4 @@ def results_of(requests, scorers, noise=None, faults=(), earlier=None, heads=Non
         for e in (1, 2, 3)
     ]
     measurements = evaluation.measure(requests, scorers, noise, heads=heads)
-    return evaluation.results(
-        measurements, requests.config, noise, TableCounts.of(requests), history, faults, earlier
-    )
+    return evaluation.results(measurements, noise, TableCounts.of(requests), history, faults, earlier)

@@ -8,7 +8,7 @@ from drem_tf import evaluation
 from drem_tf.data.hashing import mix, uniform
 from drem_tf.data.simulator import simulate
 from drem_tf.data.table_counts import TableCounts
-from drem_tf.evaluation import IncumbentSummary, gate
+from drem_tf.evaluation import gate
 from drem_tf.noise import measure_noise
 from tests.evaluation.scenes import KnownHeads, Linear, configured, flat_noise, requests_of, with_columns
 
@@ -28,8 +28,8 @@ def earlier(requests):
 
 
 @pytest.fixture(scope="module")
-def record(requests, earlier):
-    return IncumbentSummary.of(results(requests, earlier))
+def summary(requests, earlier):
+    return gate.IncumbentSummary.of(results(requests, earlier))
 
 
 def measured(requests, model=GOOD, incumbent=None, heads=HEADS):
@@ -39,14 +39,12 @@ def measured(requests, model=GOOD, incumbent=None, heads=HEADS):
     return evaluation.measure(requests, scorers, noise, strengths=[], for_report=False, heads=heads)
 
 
-def judge(requests, model=GOOD, incumbent=None, heads=HEADS, **options):
-    return gate.judge(measured(requests, model, incumbent, heads), requests.config, **options)
+def judge(requests, model=GOOD, rival=None, heads=HEADS, **options):
+    return gate.judge(measured(requests, model, rival, heads), requests.config, **options)
 
 
 def results(requests, noise, **options):
-    return evaluation.results(
-        measured(requests), requests.config, noise, TableCounts.of(requests), [], **options
-    )
+    return evaluation.results(measured(requests), noise, TableCounts.of(requests), [], **options)
 
 
 def with_tasks(requests, **changes):
@@ -190,23 +188,23 @@ def test_a_task_is_held_to_its_limit_against_production_even_at_weight_0(request
     assert judge(with_tasks(requests, pctr={"max_loss": 0.3}), favouring).accepted
 
 
-def test_a_task_is_guarded_against_the_incumbent_only_while_the_weights_are_its(requests, record):
+def test_a_task_is_guarded_against_the_incumbent_only_while_the_weights_are_its(requests, summary):
     favouring = informed(-2, 4, 4)
-    (reason,) = judge(requests, favouring, GOOD, record=record).reasons
+    (reason,) = judge(requests, favouring, GOOD, incumbent=summary).reasons
     assert "behind the last accepted model for the task 'pctr'" in reason
     doubled = with_tasks(requests, pctr={"weight": 2}, pvtr={"weight": 2}, plvtr={"weight": 2})
-    assert not judge(doubled, favouring, GOOD, record=record).accepted
-    assert judge(with_tasks(requests, pvtr={"weight": 3}), favouring, GOOD, record=record).accepted
+    assert not judge(doubled, favouring, GOOD, incumbent=summary).accepted
+    assert judge(with_tasks(requests, pvtr={"weight": 3}), favouring, GOOD, incumbent=summary).accepted
 
 
-def test_a_model_that_keeps_a_new_limit_need_not_match_an_incumbent_that_breaks_it(requests, record):
+def test_a_model_that_keeps_a_new_limit_need_not_match_an_incumbent_that_breaks_it(requests, summary):
     limited = with_tasks(requests, pctr={"max_loss": 0.002})
-    verdict = judge(limited, GOOD, informed(-2, 4, 4), record=record)
+    verdict = judge(limited, GOOD, informed(-2, 4, 4), incumbent=summary)
     assert verdict.accepted
     assert "new limit on pctr" in verdict.notes[0]
-    assert not judge(limited, GOOD, informed(2, 4, 4), record=record).accepted
+    assert not judge(limited, GOOD, informed(2, 4, 4), incumbent=summary).accepted
     assert not judge(
-        limited, GOOD, informed(-2, 4, 4), record=replace(record, config=limited.config)
+        limited, GOOD, informed(-2, 4, 4), incumbent=replace(summary, config=limited.config)
     ).accepted
 
 
@@ -253,11 +251,11 @@ def test_the_incumbent_is_scored_while_the_table_has_its_columns_and_refuses_whe
     assert "needs 'pctr'" in judge(with_tasks(requests, pctr={"kind": "logit"}), GOOD, incumbent).reasons[0]
 
 
-def test_a_dropped_task_still_ends_in_a_verdict(requests, record):
+def test_a_dropped_task_still_ends_in_a_verdict(requests, summary):
     values = requests.config.model_dump()
     del values["tasks"]["plvtr"]
     fewer = replace(requests, config=requests.config.parse(values))
-    verdict = judge(fewer, Linear([1, 1]), made_for(requests.config, GOOD), KnownHeads(2), record=record)
+    verdict = judge(fewer, Linear([1, 1]), made_for(requests.config, GOOD), KnownHeads(2), incumbent=summary)
     assert (verdict.accepted, verdict.rival) == (True, "incumbent")
     assert any("also served plvtr" in note for note in verdict.notes)
 
@@ -283,34 +281,36 @@ def test_a_test_set_with_no_pairs_proves_nothing():
 
 @pytest.mark.parametrize("value", [0, 1, np.nan])
 @pytest.mark.parametrize("labels", [["view"], ["click", "view", "long_view"]])
-def test_dead_labels_refuse_if_the_incumbent_had_live_ones(requests, record, labels, value):
+def test_dead_labels_refuse_if_the_incumbent_had_live_ones(requests, summary, labels, value):
     dead = with_columns(requests, **dict.fromkeys(labels, np.full(requests.num_rows, value, np.float32)))
-    verdict = judge(dead, GOOD, GOOD, record=record)
+    verdict = judge(dead, GOOD, GOOD, incumbent=summary)
     assert len(verdict.reasons) == len(labels)
     assert not verdict.sound_logs
     assert judge(dead).accepted
 
 
-def test_other_checks_that_can_no_longer_be_made_refuse(requests, record):
-    assert "now has no label" in judge(with_tasks(requests, pvtr={"label": None}), record=record).reasons[0]
-    assert "too few to show" in judge(requests.take(np.arange(10)), record=record).reasons[0]
-    assert judge(requests.take(np.arange(100)), record=record).accepted
+def test_other_checks_that_can_no_longer_be_made_refuse(requests, summary):
+    assert (
+        "now has no label" in judge(with_tasks(requests, pvtr={"label": None}), incumbent=summary).reasons[0]
+    )
+    assert "too few to show" in judge(requests.take(np.arange(10)), incumbent=summary).reasons[0]
+    assert judge(requests.take(np.arange(100)), incumbent=summary).accepted
     dead = with_columns(requests, view=np.zeros(requests.num_rows, np.float32))
     assert "cannot be checked" in judge(with_tasks(dead, pvtr={"max_loss": 0.01})).reasons[0]
-    assert judge(with_tasks(dead, pvtr={"weight": 0}), Linear([1, 0, 1]), record=record).accepted
+    assert judge(with_tasks(dead, pvtr={"weight": 0}), Linear([1, 0, 1]), incumbent=summary).accepted
 
 
-def test_positions_production_and_slices_that_the_incumbent_had_may_not_vanish(requests, record):
+def test_positions_production_and_slices_that_the_incumbent_had_may_not_vanish(requests, summary):
     rows = requests.num_rows
     unplaced = with_columns(requests, position=np.full(rows, np.nan, np.float32))
     for table in unplaced, configured(requests, data={"position": None}):
-        (reason,) = judge(table, record=record).reasons
+        (reason,) = judge(table, incumbent=summary).reasons
         assert "Check data.position" in reason
-    (reason,) = judge(requests, record=replace(record, met_production=True)).reasons
+    (reason,) = judge(requests, incumbent=replace(summary, met_production=True)).reasons
     assert "Restore data.formula or data.baseline" in reason
-    (reason,) = judge(with_columns(requests, activity=[""] * rows), record=record).reasons
+    (reason,) = judge(with_columns(requests, activity=[""] * rows), incumbent=summary).reasons
     assert "slices of 'activity'" in reason
-    assert judge(configured(requests, evaluation={"slices": []}), record=record).accepted
+    assert judge(configured(requests, evaluation={"slices": []}), incumbent=summary).accepted
 
 
 @pytest.mark.parametrize("how", ["shuffled", "inverted"])
@@ -339,10 +339,10 @@ def test_the_training_requests_show_a_broken_task_that_a_small_test_set_cannot(r
     assert "'pvtr' does not beat chance on the training requests" in reason
 
 
-def test_a_day_that_shows_nothing_does_not_erase_what_worked(requests, earlier, record):
+def test_a_day_that_shows_nothing_does_not_erase_what_worked(requests, earlier, summary):
     silent = flat_noise(requests.config)
-    second = IncumbentSummary.of(results(requests, silent, earlier=earlier, record=record))
-    assert not judge(broken(requests, [1], "shuffled"), earlier=silent, record=second).accepted
+    second = gate.IncumbentSummary.of(results(requests, silent, earlier=earlier, incumbent=summary))
+    assert not judge(broken(requests, [1], "shuffled"), earlier=silent, incumbent=second).accepted
 
 
 def test_little_feedback_is_not_taken_for_a_broken_upstream(requests, earlier):

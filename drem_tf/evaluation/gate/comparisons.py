@@ -28,6 +28,7 @@ class Check:
         column, value: The slice, or None for all the test requests.
         model, rival: The two values of the measure.
         margin: The largest difference that chance explains.
+        tolerance: The loss that the config allows.
     """
 
     kind: str
@@ -45,7 +46,9 @@ class Check:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Comparison:
+    """A check before it is made. Its error rate depends on how many others of its kind there are."""
+
     kind: str
     part: Measurements
     measure: str
@@ -57,21 +60,25 @@ class _Plan:
 
 
 def check(
-    measurements: Measurements, config: Config, measure: str, rivals: Sequence[str], incumbent: Config | None
+    measurements: Measurements, config: Config, measure: str, rivals: Sequence[str], incumbent: Config
 ) -> tuple[list[Check], list[str]]:
-    """The checks against `rivals`, the last being production, and notes on any waived."""
-    notes, incumbent = [], incumbent or config
-    if names.INCUMBENT in rivals and (limits := _new_limits_in_doubt(measurements, config, incumbent)):
+    """The checks against `rivals`, of which the last is production, and a note if the other was set aside."""
+    notes = []
+    if names.INCUMBENT in rivals and (limits := _new_limits_not_kept(measurements, config, incumbent)):
         rivals = rivals[-1:]
         notes.append(
             f"The last accepted model is not shown to keep the new limit on {', '.join(limits)}. A model "
             "that does may have to give up something for it, so this one was held against production alone."
         )
-    plans = list(_plans(measurements, config, measure, rivals, _same_goal(config, incumbent)))
+    comparisons = list(
+        _comparisons(measurements, config, measure, rivals, _same_objective(config, incumbent))
+    )
     checks = []
     for kind, error_rate in ERROR_RATES.items():
-        group = [plan for plan in plans if plan.kind == kind and _has_value(plan)]
-        checks += [_run(plan, error_rate / len(group)) for plan in group]
+        group = [
+            comparison for comparison in comparisons if comparison.kind == kind and _has_value(comparison)
+        ]
+        checks += [_run(comparison, error_rate / len(group)) for comparison in group]
     return checks + list(_expected_losses(measurements, config, checks)), notes
 
 
@@ -85,91 +92,89 @@ def explain(checks: Sequence[Check]) -> list[str]:
         said.add(subject)
         where = f"where {failed.column} is {failed.value!r}" if failed.column else "over all test requests"
         where = f"for the task {failed.task!r}" if failed.task else where
-        sentence = (
-            f"{names.MEASURE_TITLES[failed.measure]} is {failed.rival - failed.model:.4f} behind the "
-            f"{names.SCORER_TITLES[failed.against]} {where} ({failed.model:.4f} against {failed.rival:.4f}). "
-        )
+        allowance = f"The tolerance is {failed.tolerance:g}, and chance explains at most {failed.margin:.4f}."
         if failed.kind == "limit":
-            sentence += (
+            allowance = (
                 f"Its max_loss is {failed.tolerance:g}, and chance explains at most {failed.margin:.4f} more."
             )
-        else:
-            sentence += (
-                f"The tolerance is {failed.tolerance:g}, and chance explains at most {failed.margin:.4f}."
-            )
-        sentences.append(sentence)
+        sentences.append(
+            f"{names.MEASURE_TITLES[failed.measure]} is {failed.rival - failed.model:.4f} behind the "
+            f"{names.SCORER_TITLES[failed.against]} {where} ({failed.model:.4f} against {failed.rival:.4f}). "
+            f"{allowance}"
+        )
     return sentences
 
 
-def _plans(
-    measurements: Measurements, config: Config, measure: str, rivals: Sequence[str], same_goal: bool
-) -> Iterator[_Plan]:
+def _comparisons(
+    measurements: Measurements, config: Config, measure: str, rivals: Sequence[str], same_objective: bool
+) -> Iterator[_Comparison]:
     settings, on_feedback = config.evaluation, measure == names.FEEDBACK_GAUC
     for rival in rivals:
         # A logged score cannot be perturbed, so it is met on the inputs as they were logged.
         measures = [measure, names.PERTURBED_FEEDBACK_GAUC if on_feedback else names.gauc_at(0)]
         measures = [name for name in measures if measurements.has(name, rival)][: 2 if on_feedback else 1]
         for name in measures:
-            yield _Plan("overall", measurements, name, rival, settings.tolerance)
+            yield _Comparison("overall", measurements, name, rival, settings.tolerance)
         for (column, value, part), name in itertools.product(measurements.slices(), measures):
             tolerance = settings.guard_tolerance if on_feedback else settings.tolerance
-            yield _Plan("slice", part, name, rival, tolerance, None, column, value)
+            yield _Comparison("slice", part, name, rival, tolerance, None, column, value)
     for k, task in enumerate(config.tasks.values()):
         if task.max_loss is not None:
-            yield _Plan("limit", measurements, names.FEEDBACK_GAUC, rivals[-1], task.max_loss, k)
-        if task.weight and same_goal and names.INCUMBENT in rivals:
-            yield _Plan(
+            yield _Comparison("limit", measurements, names.FEEDBACK_GAUC, rivals[-1], task.max_loss, k)
+        if task.weight and same_objective and names.INCUMBENT in rivals:
+            yield _Comparison(
                 "task", measurements, names.FEEDBACK_GAUC, names.INCUMBENT, settings.guard_tolerance, k
             )
 
 
-def _has_value(plan: _Plan) -> bool:
-    values = plan.part.values(plan.measure, names.MODEL)
-    return not np.isnan(values.mean if plan.task is None else values.tasks[plan.task])
+def _has_value(comparison: _Comparison) -> bool:
+    values = comparison.part.values(comparison.measure, names.MODEL)
+    return not np.isnan(values.mean if comparison.task is None else values.tasks[comparison.task])
 
 
-def _run(plan: _Plan, error_rate: float) -> Check:
-    ours, theirs = (plan.part.values(plan.measure, scorer) for scorer in (names.MODEL, plan.against))
-    if (k := plan.task) is None:
-        task, users = None, plan.part.user_count
+def _run(comparison: _Comparison, error_rate: float) -> Check:
+    part, k, tolerance = comparison.part, comparison.task, comparison.tolerance
+    ours, theirs = (part.values(comparison.measure, scorer) for scorer in (names.MODEL, comparison.against))
+    if k is None:
+        task, users = None, part.user_count
         model, rival, margin = ours.mean, theirs.mean, (ours - theirs).margin(error_rate)
     else:
-        task, users = list(plan.part.config.tasks)[k], int(ours.users[k])
+        task, users = list(part.config.tasks)[k], int(ours.users[k])
         model, rival, margin = ours.tasks[k], theirs.tasks[k], (ours - theirs).task_margins(error_rate)[k]
     # A steered model sits close to its limits on purpose, so only an excess beyond chance counts against it.
-    allowed = plan.tolerance + margin if plan.kind == "limit" else max(plan.tolerance, margin)
-    where, values = (task, plan.column, plan.value), (model, rival, margin, plan.tolerance)
-    return Check(
-        plan.kind, plan.measure, plan.against, *where, users, *values, bool(rival - model <= allowed)
-    )
+    allowed = tolerance + margin if comparison.kind == "limit" else max(tolerance, margin)
+    what = comparison.kind, comparison.measure, comparison.against
+    where = task, comparison.column, comparison.value
+    return Check(*what, *where, users, model, rival, margin, tolerance, passed=bool(rival - model <= allowed))
 
 
 def _expected_losses(measurements: Measurements, config: Config, checks: list[Check]) -> Iterator[Check]:
     """Where the feedback does not show the model ahead, asks the heads whether it is far behind."""
     tolerance = _EXPECTED_TOLERANCES * config.evaluation.guard_tolerance
     for seen in checks:
-        plan = _Plan("overall", measurements, names.EXPECTED_GAUC, seen.against, tolerance)
+        comparison = _Comparison("overall", measurements, names.EXPECTED_GAUC, seen.against, tolerance)
         is_main = (seen.kind, seen.measure) == ("overall", names.FEEDBACK_GAUC)
-        in_doubt = is_main and seen.model - seen.rival <= seen.margin
-        if in_doubt and measurements.has(plan.measure, names.MODEL) and _has_value(plan):
-            yield _run(plan, ERROR_RATES["overall"])
+        not_ahead = is_main and seen.model - seen.rival <= seen.margin
+        if not_ahead and measurements.has(comparison.measure, names.MODEL) and _has_value(comparison):
+            yield _run(comparison, ERROR_RATES["overall"])
 
 
-def _same_goal(config: Config, other: Config) -> bool:
+def _same_objective(config: Config, other: Config) -> bool:
     """Whether two configs have the same limits, and the same weights up to a common factor."""
 
-    def goal(config: Config) -> dict[str, tuple[float, float | None]]:
+    def objective(config: Config) -> dict[str, tuple[float, float | None]]:
         total = np.abs(config.task_weights).sum()
         tasks = {name: (round(task.weight / total, 9), task.max_loss) for name, task in config.tasks.items()}
         return {name: values for name, values in tasks.items() if values != (0, None)}
 
-    return goal(config) == goal(other)
+    return objective(config) == objective(other)
 
 
-def _new_limits_in_doubt(measurements: Measurements, config: Config, incumbent: Config) -> list[str]:
+def _new_limits_not_kept(measurements: Measurements, config: Config, incumbent: Config) -> list[str]:
     """The tasks whose limit is new or tighter, and which the incumbent does not clearly keep."""
     lead = measurements.values(names.FEEDBACK_GAUC, names.INCUMBENT)
     lead -= measurements.values(names.FEEDBACK_GAUC, measurements.production)
+    # The largest loss against production that a 95% interval leaves possible.
     worst = dict(zip(config.tasks, lead.task_margins(0.025) - lead.tasks, strict=True))
     before = {name: task.max_loss for name, task in incumbent.tasks.items() if task.max_loss is not None}
     return [

@@ -15,13 +15,14 @@ FORCE = "publish with --force if the change is meant"
 # Labels have stopped arriving when the share of users with feedback falls to this part of what it was, and
 # enough of them were expected for that not to be chance.
 _COLLAPSE, _ENOUGH_USERS = 0.1, 10
-# A test set with feedback from fewer users than this shows next to nothing.
+# Feedback from fewer users than this shows next to nothing. That refuses a model only if the incumbent had
+# over four times as many, so that a product that is always small can still publish.
 _TOO_FEW_USERS = 30
 
 
 @dataclass(frozen=True)
 class IncumbentSummary:
-    """The facts in the incumbent's metrics.json that bind its successor.
+    """The facts in the incumbent's metrics.json that the gate holds the next model to.
 
     Attributes:
         config: The incumbent's config.
@@ -97,9 +98,8 @@ class IncumbentSummary:
                 "The last accepted model was judged on feedback corrected for position, and the positions "
                 f"are now missing or constant. Check data.position, or {FORCE}."
             )
-        for column, labels in zip(
-            measurements.config.evaluation.slices, measurements.users.labels.T, strict=True
-        ):
+        columns = measurements.config.evaluation.slices
+        for column, labels in zip(columns, measurements.users.labels.T, strict=True):
             if column in self.sliced_by and set(labels) == {names.MISSING}:
                 yield (
                     f"The last accepted model was checked in the slices of {column!r}, which is now empty. "

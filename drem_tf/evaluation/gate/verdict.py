@@ -1,4 +1,4 @@
-"""The one decision on whether a model may be served. docs/evaluation.md gives the rules in words."""
+"""Gathers the gate's checks into one decision, with its reasons."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from drem_tf.evaluation.gate.comparisons import Check
 from drem_tf.evaluation.gate.incumbent import FORCE, IncumbentSummary
 from drem_tf.noise import NoiseModel
 
-FEW_USERS = 100
+# With fewer, a GAUC's interval is about 0.05 wide on each side, which is far above the usual tolerances.
+_FEW_USERS = 100
 
 
 @dataclass(frozen=True)
@@ -52,39 +53,44 @@ def judge(
     earlier: NoiseModel | None = None,
     *,
     noise: NoiseModel | None = None,
-    record: IncumbentSummary | None = None,
+    incumbent: IncumbentSummary | None = None,
 ) -> Verdict:
-    """Judges the scorer "model" against production and the incumbent.
+    """Decides whether the scorer "model" may replace production, and the incumbent if there is one.
 
     Args:
         measurements: What `measure` found on the test requests.
         config: Gives the tolerances and the limits.
-        faults: Sentences, any of which refuses the model.
+        faults: Problems that were found elsewhere, a sentence each. Any of them refuses the model.
         earlier: The incumbent's noise model.
         noise: The noise model of the model's own training requests.
-        record: What could be checked for the incumbent.
+        incumbent: What the gate could check when it accepted the incumbent.
 
     Returns:
-        The verdict.
+        The `Verdict`, with `accepted` and the `reasons` for a refusal.
+
+    >>> logs = drem_tf.simulate(requests=300, tasks=1)
+    >>> backwards = {"model": lambda requests: -requests.logits[:, 0]}
+    >>> measured = drem_tf.evaluation.measure(logs.requests, backwards, NoiseModel.given({"pctr": 0.1}))
+    >>> judge(measured, logs.config).accepted
+    False
     """
     production, has_incumbent = measurements.production, names.INCUMBENT in measurements.scorers
     comparable = has_incumbent and not _unusable_incumbent(measurements)
     rivals = [names.INCUMBENT, production] if comparable else [production]
     feedback = measurements.values(names.FEEDBACK_GAUC, names.MODEL)
     measure = names.PERTURBED_GAUC if np.isnan(feedback.mean) else names.FEEDBACK_GAUC
-    checks, notes = comparisons.check(
-        measurements, config, measure, rivals, record.config if record else None
-    )
-    logs = prediction_checks.inspect(measurements, noise, earlier, record)
+    incumbent_config = incumbent.config if incumbent else config
+    checks, notes = comparisons.check(measurements, config, measure, rivals, incumbent_config)
+    logs = prediction_checks.check(measurements, noise, earlier, incumbent)
 
-    reasons = [*faults, *_obstacles(measurements, config), *comparisons.explain(checks), *logs.reasons]
-    reasons += record.lost_checks(measurements) if record else ()
-    notes += [*logs.notes, *_caveats(measurements, config, measure, record)]
+    reasons = [*faults, *_blockers(measurements, config), *comparisons.explain(checks), *logs.reasons]
+    reasons += incumbent.lost_checks(measurements) if incumbent else ()
+    notes += [*logs.notes, *_notes(measurements, config, measure, incumbent)]
     reasons = list(dict.fromkeys(reasons))
     return Verdict(reasons, notes, rivals[0], production, measure, checks, not logs.reasons, logs.working)
 
 
-def _obstacles(measurements: Measurements, config: Config) -> Iterator[str]:
+def _blockers(measurements: Measurements, config: Config) -> Iterator[str]:
     """Reasons to refuse: whatever keeps a comparison from being made."""
     if np.isnan(measurements.values(names.gauc_at(0), names.MODEL).mean):
         yield (
@@ -112,6 +118,7 @@ def _obstacles(measurements: Measurements, config: Config) -> Iterator[str]:
 
 
 def _unusable(measurements: Measurements, scorer: str) -> str | None:
+    """What is wrong with a scorer's scores, as the end of a sentence; None if nothing is."""
     totals, s = measurements.totals, measurements.scorers.index(scorer)
     if count := totals["not finite"][s]:
         return f"gives no finite score to {count:,} of the {totals['rows']:,} test rows"
@@ -119,9 +126,9 @@ def _unusable(measurements: Measurements, scorer: str) -> str | None:
 
 
 def _unusable_incumbent(measurements: Measurements) -> str | None:
-    if lacking := ", ".join(map(repr, sorted(measurements.incumbent_lacks))):
+    if missing := ", ".join(map(repr, sorted(measurements.missing_inputs))):
         return (
-            f"needs {lacking}, which this table lacks or holds in another form, so the two models cannot be "
+            f"needs {missing}, which this table lacks or holds in another form, so the two models cannot be "
             f"compared. Keep its columns in the table, or {FORCE}."
         )
     if problem := _unusable(measurements, names.INCUMBENT):
@@ -129,9 +136,10 @@ def _unusable_incumbent(measurements: Measurements) -> str | None:
     return None
 
 
-def _caveats(
-    measurements: Measurements, config: Config, measure: str, record: IncumbentSummary | None
+def _notes(
+    measurements: Measurements, config: Config, measure: str, incumbent: IncumbentSummary | None
 ) -> Iterator[str]:
+    """What the gate could not check, though that is no reason to refuse."""
     production = measurements.production
     users = dict(zip(config.tasks, measurements.values(names.FEEDBACK_GAUC, names.MODEL).users, strict=True))
     if not any(task.label for task in config.tasks.values()):
@@ -147,7 +155,7 @@ def _caveats(
         yield "The feedback is not corrected for position, as there are no heads or no positions."
     elif measure == names.FEEDBACK_GAUC and production == names.BASELINE and not config.data.position:
         yield "No data.position is set. If items near the top get more feedback, that flatters production."
-    if record and (dropped := [name for name in record.config.tasks if name not in config.tasks]):
+    if incumbent and (dropped := [name for name in incumbent.config.tasks if name not in config.tasks]):
         yield f"The last accepted model also served {', '.join(dropped)}, which this config leaves unchecked."
     if missing := measurements.totals["not finite"][measurements.scorers.index(production)]:
         yield f"The production score is missing on {missing:,} test rows, which it is taken to rank last."
@@ -163,6 +171,6 @@ def _caveats(
             )
         if (column, names.MIXED) in checked:
             yield f"Requests whose rows differ in {column} count as one slice, {names.MIXED!r}."
-    if measurements.user_count < FEW_USERS:
+    if measurements.user_count < _FEW_USERS:
         unit = "users" if config.data.user else "requests"
         yield f"The test set has few {unit} ({measurements.user_count}), so only a large loss would show."

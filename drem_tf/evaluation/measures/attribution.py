@@ -11,12 +11,16 @@ from drem_tf.evaluation.intervals import ratio
 
 
 def measure(requests: Requests, scores: np.ndarray, model: Any) -> dict:
-    """The covariance of each share with the score, and the pairs that are won by counting a share twice."""
+    """Sums for two figures, from the `model`'s split of each score into a share for each task.
+
+    A task's part in the score is Cov[its share, score] / Var[score] within requests. The other figure is the
+    change in agreement with each prediction, on a sample of pairs, if one task's share is counted twice.
+    """
     tasks = requests.config.tasks
     if list(getattr(model, "config", requests.config).tasks) != list(tasks):
         return {}
     shares = model.explain(requests)[0] if len(requests) else requests.logits
-    # Scores that were not finite have no shares, and are left out.
+    # Scores that are not finite have no shares, and are left out.
     known = np.isfinite(shares).all(axis=1, keepdims=True) & np.isfinite(scores)[:, None]
     scores, shares = np.where(known, scores[:, None], 0), np.where(known, shares, 0)
     centred = scores - requests.means(scores)[requests.segment_ids]

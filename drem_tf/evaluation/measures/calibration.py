@@ -8,7 +8,7 @@ from scipy import special
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import from_logits
 from drem_tf.evaluation.accumulator import Measurements
-from drem_tf.evaluation.measures.gauc import FeedbackModel
+from drem_tf.evaluation.position_bias import FeedbackModel
 
 STAGES = ("before", "after")
 # Rows are summed in fixed, narrow bins of the logit (or logarithm), which merge across chunks.
@@ -28,7 +28,7 @@ def measure(requests: Requests, heads: FeedbackModel) -> dict:
         labels, inverse = requests.labels[rows, k], np.exp if is_amount else special.expit
         logged = from_logits(requests.logits[rows, k], "amount" if task.kind == "amount" else "probability")
         for stage, predictions in enumerate([logged.astype(np.float64), corrected[rows, k]]):
-            if not stage and is_amount and task.kind == "logit":
+            if STAGES[stage] == "before" and is_amount and task.kind == "logit":
                 continue  # A raw score says nothing of the size of a grade.
             bins = np.searchsorted(inverse(_BIN_EDGES), predictions)
             columns = None, predictions, labels, np.square(labels - predictions), labels > 0
@@ -50,12 +50,21 @@ def summarise(measurements: Measurements) -> dict[str, Any]:
 
 
 def _curve(sums: np.ndarray) -> dict[str, Any]:
-    count = int(np.clip(sums[4].sum() // _POSITIVES, 1, _GROUPS))
-    groups = np.minimum(count * (np.cumsum(sums[0]) - sums[0] / 2) // sums[0].sum(), count - 1).astype(int)
+    """The calibration curve, and its error, from one stage's sums.
+
+    A group of n rows has the gap d = mean prediction - mean feedback, whose variance by chance is
+    v = sum of squared errors / n^2. Then, with the groups weighted by their rows,
+
+        error = sqrt(mean of (d^2 - v)) / mean feedback
+
+    Were the prediction calibrated, the sum of d^2 / v would be chi-squared with one degree for each group.
+    """
+    bin_rows, *_, positives = sums
+    count = int(np.clip(positives.sum() // _POSITIVES, 1, _GROUPS))
+    groups = np.minimum(count * (np.cumsum(bin_rows) - bin_rows / 2) // bin_rows.sum(), count - 1).astype(int)
     grouped = np.array([np.bincount(groups, column) for column in sums[:4]])
     rows, predicted, observed, squares = grouped[:, grouped[0] > 0]
     gaps, variances = (predicted - observed) / rows, np.maximum(squares, 1e-30) / rows**2
-    # The root mean square gap, less what chance would add to it, as a share of the mean feedback.
     error = np.sqrt(max(np.average(gaps**2 - variances, weights=rows), 0)) / (observed.sum() / rows.sum())
     beyond_chance = special.chdtrc(len(rows), np.sum(gaps**2 / variances)) < _ERROR_RATE
     return {

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation import names
@@ -11,12 +12,16 @@ from drem_tf.evaluation.accumulator import Measurements
 from drem_tf.evaluation.intervals import ratio
 
 Results = Mapping[str, Any]
+# A column, the name of a figure, its value then and now, and the smallest difference that counts.
+_Figure = tuple[str, str, float | None, float | None, float]
 
-# A change is marked when it is large enough to act on and, as many are looked at, this many standard errors.
-_SURE = 3.5
-_LEAST_RATIO, _LEAST_SHARE, _LEAST_GAUC = 0.1, 0.05, 0.02
+# A change is marked when it exceeds two things. One is this many standard errors, which chance reaches in one
+# figure of 2,000, as dozens are compared.
+_STANDARD_ERRORS = 3.5
+# The other is a size that is worth acting on: as a part of the old value, for a share, and for a GAUC.
+_MIN_RATIO, _MIN_SHARE, _MIN_GAUC = 0.1, 0.05, 0.02
 # The largest standard deviation that one user's GAUC, or one request's share, can have.
-_SPREAD = 0.5
+_MAX_SD = 0.5
 
 
 def measure(requests: Requests, features: Any) -> dict:
@@ -25,10 +30,9 @@ def measure(requests: Requests, features: Any) -> dict:
     codes = features.codes(requests) - starts[:-1]
     for f, name in enumerate([*features.vocabularies, *features.edges]):
         if name in features.vocabularies:
-            given = requests.text(name).to_numpy(zero_copy_only=False) != ""
-            sums["feature", name, "unseen_share"] = np.array(
-                [np.sum(given & (codes[:, f] == 0)), given.sum()]
-            )
+            given = pc.not_equal(requests.text(name), "").to_numpy(zero_copy_only=False)
+            unseen = given & (codes[:, f] == 0)
+            sums["feature", name, "unseen_share"] = np.array([unseen.sum(), given.sum()])
         else:
             bins = codes[codes[:, f] > 0, f]
             percentiles = (bins - 0.5) / (starts[f + 1] - starts[f] - 1)
@@ -44,53 +48,51 @@ def summarise(measurements: Measurements) -> dict[str, Any]:
 
 def between(then: Results, now: Results) -> list[dict[str, Any]]:
     """Each figure that two metrics.json share, with both values and whether it has `changed`."""
+    figures = [*_task_figures(then, now), *_input_figures(then, now)]
     return [
         {"column": column, "figure": figure, "then": old, "now": new, "changed": bool(abs(new - old) > least)}
-        for column, figure, old, new, least in _figures(then, now)
+        for column, figure, old, new, least in figures
         if old is not None and new is not None
     ]
 
 
-def _figures(then: Results, now: Results) -> Iterator[tuple[str, str, Any, Any, float]]:
-    """A column, the name of a figure, its two values, and the smallest difference that counts."""
+def _task_figures(then: Results, now: Results) -> Iterator[_Figure]:
     both = then, now
-    users = [results["evaluation"]["users"] for results in both]
+    # Release 0.1.1 did not correct for position, and such figures cannot be set beside corrected ones.
+    corrected = {results["evaluation"].get("corrected_for_position", False) for results in both}
     for name in (name for name in now["noise"]["tasks"] if name in then["noise"]["tasks"]):
         old, new = tasks = [results["noise"]["tasks"][name] for results in both]
         # The mean of a probability or an amount varies about as much as it is large.
         unit = max(abs(old["mean"]), np.sqrt(old["spread"]) if old["kind"] == "logit" else 0)
-        chance = _chance(*(results["noise"]["requests"] for results in both))
-        yield name, "mean prediction", old["mean"], new["mean"], unit * max(_LEAST_RATIO, chance)
+        chance = _margin([results["noise"]["requests"] for results in both])
+        yield name, "mean prediction", old["mean"], new["mean"], unit * max(_MIN_RATIO, chance)
         if old["feedback_rows"] and new["feedback_rows"]:
             before, after = (task["positives"] / task["feedback_rows"] for task in tasks)
-            chance = (
-                np.sqrt(max(before, after)) * _chance(*(task["feedback_rows"] for task in tasks)) / _SPREAD
-            )
-            yield name, "share of shown rows with feedback", before, after, max(_LEAST_RATIO * before, chance)
-        gaucs = [results["evaluation"]["measures"][names.FEEDBACK_GAUC] for results in both]
-        least = max(_LEAST_GAUC, _chance(*(gauc["users"][name] for gauc in gaucs)))
-        # Release 0.1.1 did not correct for position, and such figures cannot be set beside corrected ones.
-        if (
-            then["evaluation"].get("corrected_for_position", False)
-            == now["evaluation"]["corrected_for_position"]
-        ):
+            chance = _margin([task["feedback_rows"] for task in tasks], sd=np.sqrt(max(before, after)))
+            yield name, "share of shown rows with feedback", before, after, max(_MIN_RATIO * before, chance)
+        if len(corrected) == 1:
+            gaucs = [results["evaluation"]["measures"][names.FEEDBACK_GAUC] for results in both]
+            least = max(_MIN_GAUC, _margin([gauc["users"][name] for gauc in gaucs]))
             before, after = (results["evaluation"]["own_feedback_gauc"][name] for results in both)
             yield name, "GAUC of the prediction alone", before, after, least
             before, after = (gauc["values"][names.MODEL]["tasks"][name] for gauc in gaucs)
             yield name, "GAUC of the model", before, after, least
 
-    features = now["config"]["features"]
+
+def _input_figures(then: Results, now: Results) -> Iterator[_Figure]:
+    features, counts = now["config"]["features"], [then["census"], now["census"]]
+    least = max(_MIN_SHARE, _margin([count["requests"] for count in counts]))
     for name in [*now["config"]["tasks"], *features["categorical"], *features["numeric"]]:
-        before, after = (r["census"]["missing"].get(name, 0) / r["census"]["rows"] for r in both)
+        before, after = (count["missing"].get(name, 0) / count["rows"] for count in counts)
         if before or after:
-            chance = _chance(*(results["census"]["requests"] for results in both))
-            yield name, "share missing", before, after, max(_LEAST_SHARE, chance)
+            yield name, "share missing", before, after, least
+    least = max(_MIN_SHARE, _margin([then["evaluation"]["users"], now["evaluation"]["users"]]))
     for name, figures in then["evaluation"].get("features", {}).items():
         for figure, before in figures.items():
             after = now["evaluation"]["features"].get(name, {}).get(figure)
-            yield name, figure.replace("_", " "), before, after, max(_LEAST_SHARE, _chance(*users))
+            yield name, figure.replace("_", " "), before, after, least
 
 
-def _chance(*counts: int) -> float:
-    """The most that chance moves the difference of two shares, each a mean of so many independent values."""
-    return _SURE * _SPREAD * float(np.sqrt(sum(1 / max(count, 1) for count in counts)))
+def _margin(counts: list[int], sd: float = _MAX_SD) -> float:
+    """The most that chance moves the difference of two means, each of so many independent values."""
+    return _STANDARD_ERRORS * sd * float(np.sqrt(sum(1 / max(count, 1) for count in counts)))

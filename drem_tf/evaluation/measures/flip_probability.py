@@ -1,4 +1,4 @@
-"""Agreement with the predictions under noise, by how likely that noise is to flip a pair (Eq. 10)."""
+"""The report's heat map: agreement under noise, by how likely that noise is to flip a pair."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +12,8 @@ from drem_tf.evaluation.accumulator import Measurements
 from drem_tf.evaluation.intervals import ratio
 from drem_tf.noise import NoiseModel
 
-FLIP_BUCKETS = 10
-FLIP_EDGES = np.linspace(0, 0.5, FLIP_BUCKETS + 1)
+_BUCKETS = 10
+_EDGES = np.linspace(0, 0.5, _BUCKETS + 1)
 
 
 def measure(requests: Requests, noise: NoiseModel, noisy: Mapping[str, np.ndarray]) -> dict:
@@ -21,16 +21,16 @@ def measure(requests: Requests, noise: NoiseModel, noisy: Mapping[str, np.ndarra
     first, second = pairs.sample(requests.offsets, requests.row_keys)
     variances, config = noise.item_variances(requests), requests.config
     orders = {("flip right", name): pairs.order(scores, first, second) for name, scores in noisy.items()}
-    totals = {name: np.zeros((len(config.tasks), FLIP_BUCKETS)) for name in ["flip pairs", *orders]}
+    totals = {name: np.zeros((len(config.tasks), _BUCKETS)) for name in ["flip pairs", *orders]}
     for k, direction in enumerate(config.directions):
         logits, variance = requests.logits[:, k].copy(), variances[:, k].copy()
         truth = direction * pairs.order(logits, first, second)
-        # A pair's flip probability is Phi(-z), for a margin of z standard deviations of its noise.
+        # Eq. 10 of the DrEM paper: the flip probability is Phi(-z), with z = |logit gap| / sqrt(v_i + v_j).
         z = np.abs(logits[first] - logits[second]) / np.sqrt(variance[first] + variance[second] + 1e-30)
-        buckets = np.digitize(-z, special.ndtri(FLIP_EDGES[1:-1]))
-        totals["flip pairs"][k] = count = np.bincount(buckets, np.abs(truth), FLIP_BUCKETS)
+        buckets = np.digitize(-z, special.ndtri(_EDGES[1:-1]))
+        totals["flip pairs"][k] = count = np.bincount(buckets, np.abs(truth), _BUCKETS)
         for name, order in orders.items():
-            totals[name][k] = (count + np.bincount(buckets, truth * order, FLIP_BUCKETS)) / 2
+            totals[name][k] = (count + np.bincount(buckets, truth * order, _BUCKETS)) / 2
     return totals
 
 
@@ -41,4 +41,4 @@ def summarise(measurements: Measurements) -> dict[str, Any]:
         return {}
     scorers = [name for name in measurements.scorers if ("flip right", name) in totals]
     right = {name: ratio(totals["flip right", name], totals["flip pairs"]) for name in scorers}
-    return {"heat_map": {"flip_edges": FLIP_EDGES, "pairs": totals["flip pairs"], "right": right}}
+    return {"heat_map": {"flip_edges": _EDGES, "pairs": totals["flip pairs"], "right": right}}

@@ -1,73 +1,74 @@
-"""GAUC on real feedback, as it would have been had every item been shown at the usual position.
+"""GAUC: the share of pairs within requests that a score puts in the right order (Eq. 15 of the DrEM paper).
 
-An item near the top gets more feedback, which flatters whatever ordered the list. Let q be a row's chance of
-feedback where it was shown, and q0 = sigmoid(logit(q) - t) its chance without its position's effect t. The
-row gets the likelihood ratio of its label y as its weight:
+    GAUC = sum over users of impressions * (right pairs / pairs) / sum over users of impressions
 
-    w = (q0 / q)^y ((1 - q0) / (1 - q))^(1 - y) = exp(-t y) / (1 - q + q exp(-t))
-
-and a pair gets the product of its rows' weights. The odds between the two outcomes of a pair then depend on t
-alone, so errors in q favour no scorer. Where feedback is an amount, t is on the log scale: the amount is
-divided by exp(t), and a row with none weighs exp(t).
+The right order is that of users' feedback, of the feedback that the heads expect, or of the logged
+predictions. The last is called agreement.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping
 
 import numpy as np
 from scipy import sparse
 
-from drem_tf.data.hashing import hash_text
 from drem_tf.data.requests import Requests
-from drem_tf.evaluation import pairs, ranks
+from drem_tf.evaluation import formulas, names, pairs, ranks
+from drem_tf.evaluation.accumulator import Sums, gauc_weights, impressions, metric_sums, user_keys
+from drem_tf.evaluation.grouped_sums import adder
 from drem_tf.evaluation.intervals import UserValues, ratio
+from drem_tf.evaluation.position_bias import Feedback, FeedbackModel
 
-# Position effects are cut off here, so that no row weighs more than about 50 others.
-_MAX_EFFECT = 4.0
-
-
-class FeedbackModel(Protocol):
-    """What evaluation needs of `feedback.FittedHeads`. Each method gives [M, K]."""
-
-    @property
-    def is_amount(self) -> np.ndarray:
-        """[K] whether a task's feedback is an amount, with a log link, and not a probability."""
-
-    def expected(self, requests: Requests, positions: np.ndarray | None = None) -> np.ndarray: ...
-
-    def logged(self, requests: Requests) -> np.ndarray: ...
-
-    def position_effects(self, requests: Requests) -> np.ndarray: ...
+# Pairs that `FeedbackGauc` orders at a time, so that its arrays stay in the processor's cache.
+_BLOCK = 2**14
 
 
-@dataclass(frozen=True, eq=False)
-class Feedback:
-    """The N shown rows of R requests, with labels that are corrected for position and better when higher."""
+def measure(
+    requests: Requests, feedback: Feedback, scores: Mapping[str, np.ndarray], strength: float | None = 0
+) -> Sums:
+    """Each request's right pairs and pairs, for agreement and for feedback GAUC.
 
-    rows: np.ndarray  # [N] their places among all the rows
-    offsets: np.ndarray  # [R + 1] where each request's shown rows start
-    labels: np.ndarray  # [N, K], negated for a task to avoid
-    weights: np.ndarray | None  # [N, K]; None if nothing is corrected
-    directions: np.ndarray  # [K] -1 for a task to avoid, and otherwise 1
+    `strength` is the standard deviation of the noise on the scorers' inputs, or None for the estimated noise.
+    """
+    agreement, on_feedback = names.PERTURBED_GAUC, names.PERTURBED_FEEDBACK_GAUC
+    if strength is not None:
+        agreement, on_feedback = names.gauc_at(strength), names.feedback_gauc_at(strength)
+    matrix, rows = np.stack(list(scores.values()), 1), feedback.rows
+    # With noise added, a GAUC is a random draw anyway, and a sample of a long list's pairs serves as well.
+    keys, shown_keys = (None, None) if strength == 0 else (requests.row_keys, requests.row_keys[rows])
+    predicted = pairs.count(requests.offsets, matrix, requests.logits * feedback.directions, sample_by=keys)
+    observed = pairs.count(feedback.offsets, matrix[rows], feedback.labels, feedback.weights, shown_keys)
+    return metric_sums(agreement, scores, *predicted) | metric_sums(on_feedback, scores, *observed)
 
-    @classmethod
-    def of(cls, requests: Requests, heads: FeedbackModel | None = None) -> "Feedback":
-        config, rows = requests.config, np.flatnonzero(requests.shown)
-        labels, weights = requests.labels[rows], None
-        if heads is not None and config.data.position:
-            effects = np.clip(
-                np.nan_to_num(heads.position_effects(requests)[rows]), -_MAX_EFFECT, _MAX_EFFECT
-            )
-            chances = np.clip(np.nan_to_num(heads.logged(requests)[rows]), 0, 1)
-            outcomes = np.clip(np.nan_to_num(labels), 0, 1)
-            ratios = np.exp(-effects * outcomes) / (1 - chances + chances * np.exp(-effects))
-            weights = np.where(heads.is_amount, np.exp(effects * (labels <= 0)), ratios).astype(np.float32)
-            # Grades are left as they are, as dividing them would break their ties.
-            divided = heads.is_amount & [task.kind == "amount" for task in config.tasks.values()]
-            labels = labels * np.exp(-effects * divided)
-        offsets = np.concatenate([[0], np.cumsum(requests.shown_sizes)])
-        directions = np.array(config.directions, np.float32)
-        return cls(rows, offsets, labels.astype(np.float32) * directions, weights, directions)
+
+def measure_predictions(requests: Requests, feedback: Feedback) -> Sums:
+    """The right pairs of each task's own prediction, on that task's feedback."""
+    predictions = formulas.filled_logits(requests)[feedback.rows] * feedback.directions
+    right = pairs.count_by_task(feedback.offsets, predictions, feedback.labels, feedback.weights)
+    return {(names.FEEDBACK_GAUC, names.PREDICTIONS): right}
+
+
+def measure_expected(
+    feedback: Feedback, scores: Mapping[str, np.ndarray], expected: np.ndarray, is_amount: np.ndarray
+) -> Sums:
+    """The expected right pairs and pairs, if each shown row's label is 1 with its chance q in `expected`.
+
+        pairs = sum(q) sum(1 - q) - sum(q (1 - q))
+        right pairs - wrong pairs = sum over rows of q (rows below - rows above)
+
+    A request counts for the tasks that have a yes-or-no label on every one of its shown rows.
+    """
+    chances = np.where(is_amount | np.isnan(feedback.labels), np.nan, expected[feedback.rows])
+    offsets, segment_ids = feedback.offsets, ranks.segment_ids(feedback.offsets)
+    add, sizes = adder(np.arange(len(chances)), offsets[:-1], len(chances)), np.diff(offsets)
+    positives = add @ chances
+    total = np.nan_to_num(positives * (sizes[:, None] - positives) - add @ (chances * (1 - chances)))
+    total = np.where(sizes[:, None] > 1, total, 0).astype(np.float32)
+    leads = np.zeros((len(sizes), len(scores), chances.shape[1]), np.float32)
+    for s, column in enumerate(scores.values()):
+        above, tied = ranks.above_and_tied(offsets, column[feedback.rows])
+        leads[:, s] = np.nan_to_num(add @ (chances * (sizes[segment_ids] - tied - 2 * above)[:, None]))
+    right = (total[:, None] + leads * feedback.directions) / 2
+    return metric_sums(names.EXPECTED_GAUC, scores, right, total, total)
 
 
 class FeedbackGauc:
@@ -85,11 +86,16 @@ class FeedbackGauc:
     Attributes:
         first, second: [P] the rows of each pair.
         gains: [P, K] what each task's GAUC gains when the first row is above the second, against a tie.
+
+    >>> logs = drem_tf.simulate(requests=300, tasks=1)
+    >>> gauc, logits = FeedbackGauc(logs.requests), logs.requests.logits[:, 0]
+    >>> bool(gauc(logits)[0] > 0.5 > gauc(-logits)[0])
+    True
     """
 
     def __init__(self, requests: Requests, heads: FeedbackModel | None = None, partners: int = 16) -> None:
         feedback = Feedback.of(requests, heads)
-        request_of = requests.segment_ids[feedback.rows]
+        segment_ids = requests.segment_ids[feedback.rows]
         shuffled = ranks.shuffle(feedback.offsets, requests.row_keys[feedback.rows])
         found = [(np.zeros(0, int), np.zeros(0, int), feedback.labels[:0])]
         for _, first, second in pairs.blocks(feedback.offsets, partners):
@@ -100,10 +106,11 @@ class FeedbackGauc:
         first, second, truth = map(np.concatenate, zip(*found, strict=True))
         self.first, self.second = feedback.rows[first], feedback.rows[second]
 
+        # `_by_user` [U, P] adds up each user's pairs. A sampled pair counts for all that it stands for.
         _, users = np.unique(user_keys(requests), return_inverse=True)
         self._requests = np.bincount(users)[:, None]
-        stands_for = pairs.stands_for(requests.shown_sizes[request_of[first]], partners)
-        entries = (stands_for, users[request_of[first]], np.arange(len(first) + 1))
+        stands_for = pairs.stands_for(requests.shown_sizes[segment_ids[first]], partners)
+        entries = (stands_for, users[segment_ids[first]], np.arange(len(first) + 1))
         self._by_user = sparse.csc_array(entries, shape=(len(self._requests), len(first)))
         number = self._by_user @ np.abs(truth)
         if feedback.weights is not None:
@@ -112,13 +119,15 @@ class FeedbackGauc:
         self._weights = gauc_weights(np.bincount(users, impressions(requests))[:, None], self._total, number)
         self._task_weights = np.abs(requests.config.task_weights)
         self._tie = np.where(self._weights.any(axis=0), 0.5, np.nan)
+        # A user's GAUC is 0.5 + lead / (2 total), so each unit of lead adds this much to the mean over users.
         shares = np.nan_to_num(ratio(self._weights, 2 * self._total * self._weights.sum(axis=0)))
         self.gains = (self._by_user.T @ shares.astype(np.float32)) * truth
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         """Each task's GAUC: [K] for `scores` [M], or [C, K] for [M, C]. NaN for a task with no pair."""
-        scores, gauc, step = np.ascontiguousarray(scores), self._tie + np.zeros((*scores.shape[1:], 1)), 2**14
-        for part in (slice(at, at + step) for at in range(0, len(self.first), step)):
+        scores, gauc = np.ascontiguousarray(scores), self._tie + np.zeros((*scores.shape[1:], 1))
+        for start in range(0, len(self.first), _BLOCK):
+            part = slice(start, start + _BLOCK)
             gauc += pairs.order(scores, self.first[part], self.second[part]).T @ self.gains[part]
         return gauc
 
@@ -127,28 +136,3 @@ class FeedbackGauc:
         lead = self._by_user @ (self._truth * pairs.order(scores, self.first, self.second)[:, None])
         values = np.nan_to_num(0.5 + ratio(lead.astype(np.float64), 2 * self._total))
         return UserValues.of(values, self._weights, self._task_weights, self._requests)
-
-
-def gauc_weights(impressions: np.ndarray, total: np.ndarray, number: np.ndarray) -> np.ndarray:
-    """[U, K] each user's weight in a GAUC: the impressions, times the mean weight of the user's pairs.
-
-    So a user's right pairs are divided by the plain number of pairs. Dividing by their weight would cancel
-    the correction for a user with one pair.
-    """
-    return impressions * np.nan_to_num(ratio(total, number))
-
-
-def impressions(requests: Requests) -> np.ndarray:
-    """[R] the shown rows of each request, at least 1; or its candidates, in logs with no feedback."""
-    config = requests.config
-    if config.data.shown or any(task.label for task in config.tasks.values()):
-        return np.maximum(requests.shown_sizes, 1)
-    return requests.sizes
-
-
-def user_keys(requests: Requests) -> np.ndarray:
-    """[R] a hash of each request's user. A request with no user id counts as a user of its own."""
-    if not (column := requests.config.data.user):
-        return requests.keys
-    users = requests.first(column)
-    return np.where(users.to_numpy(zero_copy_only=False) == "", requests.keys, hash_text(users))

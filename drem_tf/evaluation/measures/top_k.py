@@ -13,27 +13,24 @@ from drem_tf.evaluation.accumulator import Measurements
 from drem_tf.evaluation.grouped_sums import GroupedSums
 from drem_tf.evaluation.intervals import ratio
 
+# Past this a sample of items is kept, which bounds the memory and still gives a share to within 0.2%.
 _MAX_ITEMS = 200_000
 # The share of items, by how often they are candidates, that is not the long tail.
 _POPULAR = 0.2
 
 
 def measure(
-    requests: Requests, clean: Mapping[str, np.ndarray], noisy: Mapping[str, np.ndarray], production: str
+    requests: Requests, logged: Mapping[str, np.ndarray], noisy: Mapping[str, np.ndarray], production: str
 ) -> tuple[dict, GroupedSums | None]:
-    """Sums over the requests and for each item, from the scores on `clean` inputs and on `noisy` ones."""
+    """Sums over the requests and for each item, from the scores on `logged` inputs and on `noisy` ones."""
     config, k = requests.config, requests.config.evaluation.top_k
     # In a request of k items or fewer, every scorer's top k is the same.
     long = requests.sizes > k
-    rows, offsets = (
-        np.flatnonzero(long[requests.segment_ids]),
-        np.concatenate([[0], np.cumsum(requests.sizes[long])]),
-    )
-    tops = {name: ranks.in_top_k(offsets, scores[rows], k) for name, scores in clean.items()}
-    kinds = [task.kind for task in config.tasks.values()]
-    values = np.stack(
-        [from_logits(z, kind) for z, kind in zip(requests.logits[rows].T, kinds, strict=True)], 1
-    )
+    rows = np.flatnonzero(long[requests.segment_ids])
+    offsets = np.concatenate([[0], np.cumsum(requests.sizes[long])])
+    tops = {name: ranks.in_top_k(offsets, scores[rows], k) for name, scores in logged.items()}
+    logits = zip(requests.logits[rows].T, config.tasks.values(), strict=True)
+    values = np.stack([from_logits(column, task.kind) for column, task in logits], 1)
     known, values = (~np.isnan(values)).astype(np.float64), np.nan_to_num(values).astype(np.float64)
 
     totals: dict = {"top requests": np.array(long.sum())}
@@ -46,9 +43,8 @@ def measure(
         return totals, None
     keys = hash_text(requests.text(config.data.item))[rows]
     sums: dict = {"candidate": np.ones(len(rows), np.float32), "top": np.stack(list(tops.values()), 1)}
-    return totals, GroupedSums(
-        keys, np.zeros_like(keys), sums, np.empty((len(rows), 0)), _MAX_ITEMS
-    ).compact()
+    items = GroupedSums(keys, np.zeros_like(keys), sums, np.empty((len(rows), 0)), _MAX_ITEMS)
+    return totals, items.compact()
 
 
 def summarise(measurements: Measurements) -> dict[str, Any]:

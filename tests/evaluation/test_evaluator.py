@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from itertools import combinations
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,9 +16,9 @@ from sklearn import metrics
 
 from drem_tf import evaluation, feedback, ops
 from drem_tf.data.simulator import simulate
-from drem_tf.evaluation import evaluator, names, scoring
+from drem_tf.evaluation import accumulator, names, pairs, scorers
 from drem_tf.evaluation.measures import ranking_metrics
-from drem_tf.evaluation.measures.gauc import Feedback
+from drem_tf.evaluation.position_bias import Feedback
 from drem_tf.noise import NoiseModel, measure_noise
 from tests.evaluation.scenes import KnownHeads, Linear, flat_noise, requests_of, with_columns
 
@@ -80,7 +81,7 @@ def test_gauc_is_the_papers_mean_over_users(rows):
         assert measured.values(measure, "model").mean == pytest.approx(
             plain_gauc(rows, reference), nan_ok=True
         )
-    json.dumps(evaluation.summarise(measured, measured.config), allow_nan=False)
+    json.dumps(evaluation.summarise(measured), allow_nan=False)
 
 
 def test_gauc_is_not_pooled_over_users():
@@ -91,7 +92,7 @@ def test_gauc_is_not_pooled_over_users():
 
 def test_a_request_of_one_class_is_left_out_and_counted():
     measured = scored({"request": list("aabb"), "p": [0.2, 0.1] * 2, "y": [0, 0, 1, 0], "s": [1, 2, 1, 2]})
-    guard = evaluation.summarise(measured, measured.config)["measures"][names.FEEDBACK_GAUC]
+    guard = evaluation.summarise(measured)["measures"][names.FEEDBACK_GAUC]
     assert guard["values"]["model"]["mean"] == 0
     assert guard["users"] == {"p": 1}
 
@@ -130,9 +131,9 @@ def test_the_mean_uses_the_task_weights_and_skips_tasks_with_no_value():
     assert values.mean == 0.75
 
 
-@pytest.mark.parametrize("cells", [evaluator.MAX_CELLS, 150])
+@pytest.mark.parametrize("cells", [accumulator.MAX_CELLS, 150])
 def test_chunks_and_their_order_change_nothing(logs, monkeypatch, cells):
-    monkeypatch.setattr(evaluator, "MAX_CELLS", cells)
+    monkeypatch.setattr(accumulator, "MAX_CELLS", cells)
     requests, noise = logs
     measure = functools.partial(
         evaluation.measure, scorers={"model": Linear([1, 2, 3])}, noise=noise, heads=KnownHeads(3)
@@ -140,7 +141,7 @@ def test_chunks_and_their_order_change_nothing(logs, monkeypatch, cells):
     shuffled = np.random.default_rng(0).permutation(len(requests))
     parts = [measure(requests.take(indices)) for indices in np.split(shuffled, [1, 1, 120])]
     merged = functools.reduce(evaluation.Measurements.merge, pickle.loads(pickle.dumps(parts)))
-    whole, pieced = (dict(leaves(evaluation.summarise(m, m.config))) for m in (measure(requests), merged))
+    whole, pieced = (dict(leaves(evaluation.summarise(m))) for m in (measure(requests), merged))
     assert pieced == pytest.approx(whole, abs=1e-5)
     assert len(merged.users.keys) <= cells // 3
     assert whole["requests/"] == 300
@@ -163,7 +164,7 @@ def test_no_chunks_give_empty_measurements(logs):
     requests, noise = logs
     heads = feedback.fit_heads([requests], requests.config, noise)
     measured = evaluation.measure_all([], {"model": heads}, noise, requests.config, heads=heads)
-    summary = evaluation.summarise(measured, requests.config)
+    summary = evaluation.summarise(measured)
     assert summary["requests"] == 0
     assert summary["measures"][names.PERTURBED_GAUC]["values"]["model"]["mean"] is None
 
@@ -175,7 +176,7 @@ def test_the_added_noise_has_the_strength_variance_and_correlation_asked_for():
         {"pvtr": 0.6},
         {"pctr": 0.6},
     )
-    perturbed = scoring.perturbed(requests, NoiseModel.from_dict(noise), [0, 0.35])
+    perturbed = scorers.perturbed(requests, NoiseModel.from_dict(noise), [0, 0.35])
     added = {name: np.cov((other.logits - requests.logits).T) for name, other in perturbed}
     linked = 0.6 * 0.05**0.5
     assert added[None] == pytest.approx(np.array([[0.1, linked], [linked, 0.5]]), rel=0.05)
@@ -184,15 +185,15 @@ def test_the_added_noise_has_the_strength_variance_and_correlation_asked_for():
 
 def test_seeds_can_be_averaged_and_compared_at_any_strength(logs):
     requests, noise = logs
-    scorers = {"a/0": Linear([1, 1, 1]), "a/1": Linear([1, 1, 0]), "b/0": Linear([0, 0, 1])}
-    measured = evaluation.measure(requests, scorers, noise, strengths=[0.35], for_report=False)
+    seeds = {"a/0": Linear([1, 1, 1]), "a/1": Linear([1, 1, 0]), "b/0": Linear([0, 0, 1])}
+    measured = evaluation.measure(requests, seeds, noise, strengths=[0.35], for_report=False)
     values = functools.partial(measured.values, names.gauc_at(0.35))
     assert values("a/0", "a/1").tasks == pytest.approx((values("a/0").tasks + values("a/1").tasks) / 2)
     assert values("a/0").mean == pytest.approx(values("sum_of_logits").mean)
     (low, high), tasks = (lead := values("a/0", "a/1") - values("b/0")).interval()
     assert 0 < low < lead.mean < high
     assert tasks[2, 1] < 0 < tasks[0, 0]
-    assert "heat_map" not in evaluation.summarise(measured, requests.config)
+    assert "heat_map" not in evaluation.summarise(measured)
 
 
 def test_the_production_score_is_not_credited_with_resisting_noise(logs):
@@ -228,9 +229,7 @@ def test_blank_and_varying_slice_values_are_named():
 def test_the_heat_map_buckets_pairs_by_eq_10():
     requests = simulate(200, 4, tasks=2).requests
     noise = NoiseModel.given({"pctr": 0.1, "pvtr": 0.6})
-    heat = evaluation.summarise(
-        evaluation.measure(requests, {"model": Linear([1, 0])}, noise), requests.config
-    )
+    heat = evaluation.summarise(evaluation.measure(requests, {"model": Linear([1, 0])}, noise))
     flips = ops.flip_probability(requests.logits.reshape(200, 4, 2), noise.variances).numpy()
     flips = flips[(slice(None), *np.triu_indices(4, 1))]
     for k in range(2):
@@ -247,7 +246,7 @@ def test_the_top_of_the_list():
         "s": [4, 1, 3, 2, 3, 2, 1, 1],
     }
     measured = scored(table, {"p": {}}, data={"item": "item"}, evaluation={"top_k": 2})
-    top = evaluation.summarise(measured, measured.config)["top"]
+    top = evaluation.summarise(measured)["top"]
     assert (top["requests"], top["reference"]) == (2, "sum_of_logits")
     model = top["scorers"]["model"]
     assert model["mean_predictions"] == pytest.approx([(0.4 + 0.2 + 0.6 + 0.5) / 4])
@@ -260,14 +259,27 @@ def test_drivers_and_steering_match_a_model_that_is_known():
     requests = requests.with_logits(np.random.default_rng(0).normal(size=requests.logits.shape))
     config = requests.config.replace(data={"user": None})
     requests = type(requests)(requests.table, requests.offsets, config)
-    scorers = {"model": Linear([2, 1, 0]), "doubled": Linear([2, 2, 0])}
-    measured = evaluation.measure(requests, scorers, flat_noise(config))
-    summary = evaluation.summarise(measured, config)
+    models = {"model": Linear([2, 1, 0]), "doubled": Linear([2, 2, 0])}
+    measured = evaluation.measure(requests, models, flat_noise(config))
+    summary = evaluation.summarise(measured)
     assert summary["drivers"]["tasks"] == pytest.approx([0.8, 0.2, 0], abs=0.03)
     assert summary["drivers"]["remainder"] == pytest.approx(0, abs=1e-5)
     change = measured.values(names.gauc_at(0), "doubled") - measured.values(names.gauc_at(0), "model")
     assert summary["steering"][1] == pytest.approx(change.tasks, abs=1e-5)
     assert change.tasks[0] < 0 < change.tasks[1]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([0, 1, 2, -math.inf]), st.sampled_from([0, 1, 2, NAN])), min_size=2)
+)
+def test_counting_pairs_by_sorting_is_the_same_as_listing_them(rows):
+    scores, labels = np.array(rows).T
+    offsets, both = np.array([0, 1, len(rows)]), np.stack([labels, -scores.clip(-9)], 1)
+    arguments = offsets, np.stack([scores, np.arange(len(rows))], 1), both
+    listed = [*pairs.count(*arguments), pairs.count_by_task(*arguments)]
+    with mock.patch.object(pairs, "_MAX_ROWS_TO_LIST", 1):
+        found = [*pairs.count(*arguments), pairs.count_by_task(*arguments)]
+    assert [x.tolist() for x in found] == [x.tolist() for x in listed]
 
 
 def test_a_long_list_is_measured_whole():

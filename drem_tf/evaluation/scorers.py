@@ -13,6 +13,7 @@ from drem_tf.evaluation.formulas import Scorer
 from drem_tf.io.cells import BadCell
 from drem_tf.noise import NoiseModel
 
+# Keeps these draws unrelated to the others that are made from the rows' keys.
 _SALT = 0x5EA_0000
 
 
@@ -33,7 +34,7 @@ def perturbable(scorers: Mapping[str, Scorer], config: Config) -> list[str]:
     ]
 
 
-def lacking(requests: Requests, model: Config) -> list[str]:
+def missing_inputs(requests: Requests, model: Config) -> list[str]:
     """The inputs of a model with this config that the requests do not hold, or hold with another meaning."""
 
     def usable(name: str) -> bool:
@@ -54,20 +55,21 @@ def perturbed(
 ) -> Iterator[tuple[float | None, Requests]]:
     """The requests with the estimated noise (None), then with noise of each standard deviation above 0.
 
-    One set of draws, fixed by the rows, serves all.
+    All of them use the same standard normal draws, which depend on the rows' keys alone.
     """
     tasks = [list(noise.tasks).index(name) for name in requests.config.tasks]
     draws = special.ndtri(uniform(mix(requests.row_keys[:, None], _SALT + np.arange(len(tasks)))))
-    spreads, axes = np.linalg.eigh(noise.correlation[np.ix_(tasks, tasks)].astype(np.float64))
-    correlated = draws @ (axes * np.sqrt(np.maximum(spreads, 0))) @ axes.T
+    # The draws times the symmetric square root of the correlation matrix have that correlation.
+    eigenvalues, axes = np.linalg.eigh(noise.correlation[np.ix_(tasks, tasks)].astype(np.float64))
+    correlated = draws @ (axes * np.sqrt(np.maximum(eigenvalues, 0))) @ axes.T
     yield None, requests.with_logits(requests.logits + np.sqrt(noise.item_variances(requests)) * correlated)
     for strength in filter(None, strengths):
         yield strength, requests.with_logits(requests.logits + strength * draws)
 
 
-def score(scorers: Mapping[str, Scorer], requests: Requests) -> np.ndarray:
-    """[M, S] scores. One that is not finite becomes -inf, and so ranks last."""
-    scores = np.zeros((requests.table.num_rows, len(scorers)))
+def score(scorers: Mapping[str, Scorer], requests: Requests) -> dict[str, np.ndarray]:
+    """Each scorer's [M] scores. One that is not finite becomes -inf, and so ranks last."""
+    scores = np.zeros((len(scorers), requests.num_rows))
     for s, scorer in enumerate(scorers.values() if len(requests) else ()):
-        scores[:, s] = scorer(requests)
-    return np.where(np.isfinite(scores), scores, -np.inf)
+        scores[s] = scorer(requests)
+    return dict(zip(scorers, np.where(np.isfinite(scores), scores, -np.inf), strict=True))
