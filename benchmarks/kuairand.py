@@ -24,7 +24,8 @@ from drem_tf.data import grouping
 from drem_tf.data.logs import Logs
 from drem_tf.data.requests import Requests
 from drem_tf.data.statistics import FeatureStatistics
-from drem_tf.evaluation.measures.gauc import FeedbackGauc, user_keys
+from drem_tf.evaluation.accumulator import user_keys
+from drem_tf.evaluation.measures.gauc import FeedbackGauc
 from drem_tf.feedback import fitting
 from drem_tf.jobs.compare import runs
 from drem_tf.noise import measure_noise

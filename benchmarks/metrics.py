@@ -55,7 +55,7 @@ def sklearn_gauc(requests, scores):
 
 def our_ranking(requests, scores):
     from drem_tf.evaluation.measures import ranking_metrics
-    from drem_tf.evaluation.measures.gauc import Feedback
+    from drem_tf.evaluation.position_bias import Feedback
 
     values, weights = ranking_metrics.measure(Feedback.of(requests), scores[:, None], K)
     return np.array([np.average(metric[:, 0], 0, weights.astype(float)) for metric in values.values()]).T

@@ -61,7 +61,7 @@ def measure(
         model, production: [M] the two rankers' scores.
     """
     config, tasks = requests.config, len(requests.config.tasks)
-    totals: Sums = {
+    totals: dict = {
         "forecast rankers": np.zeros((tasks, _GROUPS, 2, 3 + _COVARIATES)),
         "forecast regression": np.zeros((tasks, _GROUPS, _COVARIATES, _COVARIATES + 1)),
         # The changes in expected feedback that no feedback checks: on unshown items, and from new positions.
