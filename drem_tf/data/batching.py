@@ -9,7 +9,7 @@ from drem_tf.data.requests import Requests
 
 Arrays = Mapping[str, np.ndarray]
 
-# Slots per call. Long lists get fewer, since attention needs memory for every pair.
+# The most padded items, and pairs of them, in one call. Attention needs memory for every pair.
 _SLOTS, _PAIRS = 2**14, 2**22
 
 
@@ -24,7 +24,7 @@ def per_row(
 ) -> list[np.ndarray]:
     """The outputs named in `shapes`, each [M, *shape]. They are NaN where the output "valid" is false."""
     columns = raw_columns(requests, config)
-    results = [np.full((requests.table.num_rows, *shape), np.nan, np.float32) for shape in shapes.values()]
+    results = [np.full((requests.num_rows, *shape), np.nan, np.float32) for shape in shapes.values()]
     for indices, all_rows in requests.by_length():
         width = all_rows.shape[1]
         step = max(1, min(_SLOTS // width, _PAIRS // width**2))

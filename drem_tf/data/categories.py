@@ -47,21 +47,21 @@ class Vocabulary:
             (['10.0', 'x', ''], 0.5)
         """
         encoded = values.dictionary_encode()
-        words = encoded.dictionary
-        given = pc.binary_length(words).to_numpy() > 0
-        unseen = given & ~pc.is_in(words, value_set=self._values).to_numpy(zero_copy_only=False)
+        texts = encoded.dictionary
+        given = pc.binary_length(texts).to_numpy() > 0
+        unseen = given & ~pc.is_in(texts, value_set=self._values).to_numpy(zero_copy_only=False)
         if not unseen.any() or not len(self._values):
             return values, 0.0
         others = self._values.take(
-            pc.index_in(canonical(pc.filter(words, unseen)), value_set=self._canonical)
+            pc.index_in(canonical(pc.filter(texts, unseen)), value_set=self._canonical)
         )
         if others.null_count < len(others):
             respelled = pc.replace_with_mask(
-                words, pa.array(unseen), pc.coalesce(others, pc.filter(words, unseen))
+                texts, pa.array(unseen), pc.coalesce(others, pc.filter(texts, unseen))
             )
             values = respelled.take(encoded.indices)
             unseen[unseen] = others.is_null().to_numpy(zero_copy_only=False)
-        counts = np.bincount(encoded.indices.to_numpy(), minlength=len(words))
+        counts = np.bincount(encoded.indices.to_numpy(), minlength=len(texts))
         return values, float(counts[unseen].sum() / counts[given].sum())
 
     @cached_property
@@ -79,13 +79,13 @@ def matched(requests: Requests, vocabularies: Mapping[str, Vocabulary]) -> tuple
     return Requests(table, requests.offsets, requests.config), unseen
 
 
-def canonical(words: pa.Array) -> pa.Array:
+def canonical(texts: pa.Array) -> pa.Array:
     """One spelling for all the ways in which files write a number, a boolean or a time."""
-    words = pc.utf8_trim_whitespace(words)
-    special = cells.matches(words, r"^-?\d+[-.,:eE]|^(?i:true|false)$")
-    if not special.any():
-        return words
-    some = pc.filter(words, special)
+    texts = pc.utf8_trim_whitespace(texts)
+    has_spellings = cells.matches(texts, r"^-?\d+[-.,:eE]|^(?i:true|false)$")
+    if not has_spellings.any():
+        return texts
+    some = pc.filter(texts, has_spellings)
     zoned = cells.matches(some, _ZONED)
     with contextlib.suppress(pa.ArrowInvalid):  # Text that only looks like a time stays as it is.
         in_utc = pc.filter(some, zoned).cast(pa.timestamp("ns", "UTC")).view(pa.timestamp("ns"))
@@ -96,4 +96,4 @@ def canonical(words: pa.Array) -> pa.Array:
     with np.errstate(over="ignore"):
         numbers = pc.filter(some, fractions).cast(pa.float64()).to_numpy().astype(np.float32)
     some = pc.replace_with_mask(some, pa.array(fractions), pa.array(numbers).cast(pa.string()))
-    return pc.replace_with_mask(words, pa.array(special), some)
+    return pc.replace_with_mask(texts, pa.array(has_spellings), some)

@@ -1,4 +1,7 @@
-"""The config's columns: found among a file's own, checked, and given the types that `Requests` holds."""
+"""The config's columns: found among a file's own, checked, and given the types that `Requests` holds.
+
+The result is called a checked table throughout the package.
+"""
 
 import itertools
 from collections import defaultdict
@@ -13,7 +16,7 @@ from drem_tf.data import splits
 from drem_tf.data.requests import as_text, as_time
 from drem_tf.errors import InputError, suggest
 from drem_tf.io import cells, nested, reader, times
-from drem_tf.io.pieces import Piece, is_list, names_in, plain
+from drem_tf.io.pieces import Piece, is_list, names_in, normalize
 
 _FIRST_ROWS = 2000
 _TEXT_ROLES = {"request", "id", "category", "split"}
@@ -32,8 +35,16 @@ _RANGES = {
 }
 
 
-class AsWritten(Config):
-    """A config for which a CSV file's categories are not respelled, as a vocabulary will decide on them."""
+class ScoringConfig(Config):
+    """The config of a table that is to be scored.
+
+    A CSV file's categories stay as they are written, since the model's vocabulary decides how to spell them.
+    """
+
+
+def has_optional_time(config: Config) -> bool:
+    """Whether the times serve only to show reused request ids, so that unreadable ones do no harm."""
+    return isinstance(config, ScoringConfig) and config.data.time not in config.features.numeric
 
 
 def roles(config: Config) -> dict[str, set[str]]:
@@ -91,36 +102,27 @@ def infer_formats(source: Sequence[Piece] | pa.Table, config: Config) -> Config:
         The config to hand to `read_checked` or `conform`.
     """
     data = config.data
-
-    def parts(names: list[str], only_text: bool = False) -> Iterator[pa.Table]:
-        for stored in [source] if isinstance(source, pa.Table) else _tables(source, names, config, only_text):
-            try:
-                table = nested.flatten(stored, config.tasks, [*config.tasks, *names])[0]
-            except cells.BadCell:  # It is refused with its row when it is read.
-                return
-            yield table.select(
-                [at for at, n in enumerate(table.column_names) if plain(n) in map(plain, names)]
-            )
-
-    marks = (cells.decimal_mark(table.columns) for table in parts(list(config.tasks), only_text=True))
-    decimal: str | None = data.decimal or next((mark for mark in marks if mark), None)
+    marks = (cells.decimal_mark(table.columns) for table in _text_batches(source, list(config.tasks), config))
+    decimal = data.decimal or next(filter(None, marks), None)
     time_format = data.time_format
     if data.time and not time_format:
-        columns = (table.column(0) for table in parts([data.time]) if table.num_columns)
-        flat = (cells.whole(column) for column in columns if not pa.types.is_nested(column.type))
-        time_format = times.settle(flat, decimal, data.time)
+        found = (
+            column for table in _text_batches(source, [data.time], config) for column in table.columns[:1]
+        )
+        single = (cells.to_array(column) for column in found if not pa.types.is_nested(column.type))
+        time_format = times.infer_order(single, decimal)
     settings = data.model_copy(update={"decimal": decimal, "time_format": time_format})
     return config.model_copy(update={"data": settings})
 
 
 def read_checked(piece: Piece, config: Config) -> Iterator[pa.Table]:
-    """The piece's rows, in order, as tables of `schema(config)`. The config should be `settled`."""
+    """The piece's rows, in order, as tables of `schema(config)`. The config comes from `infer_formats`."""
     names = needed(config)
     first_row = piece.first_row
     for table in reader.read(piece, names, config.data.encoding):
-        if not set(map(plain, names)) <= set(map(plain, table.column_names)):
+        if not set(map(normalize, names)) <= set(map(normalize, table.column_names)):
             require(piece, config)
-        yield conform(table, config, piece.path, first_row, respell=piece.untyped)
+        yield conform(table, config, piece.path, first_row, respell=piece.is_untyped)
         first_row += len(table)
 
 
@@ -131,7 +133,7 @@ def conform(
 
     Args:
         table: A batch of rows as they are stored.
-        config: A config, `settled` if the table has numbers or times as text.
+        config: A config, from `infer_formats` if the table has numbers or times as text.
         source: What to call the table in a message.
         first_row: How many rows of the source come before these.
         respell: Whether the table is text from a file without types, such as CSV.
@@ -139,11 +141,11 @@ def conform(
     Returns:
         A table of `schema(config)`, with a row per candidate.
     """
-    table, parents = flat(table, config, source, first_row)
+    table, parents = flatten(table, config, source, first_row)
     places = {name: _find(name, table.column_names, source) for name in needed(config)}
 
     def converted(name: str, type: pa.DataType, uses: set[str]) -> pa.Array:
-        values = cells.whole(table.column(places[name]))
+        values = cells.to_array(table.column(places[name]))
         try:
             if type == pa.string():
                 return _text(values, uses, config, respell)
@@ -169,12 +171,12 @@ def conform(
     return pa.Table.from_arrays(arrays, schema=schema(config))
 
 
-def flat(
-    table: pa.Table, config: Config, source: str, first_row: int, along: Sequence[str] = ()
+def flatten(
+    table: pa.Table, config: Config, source: str, first_row: int, also_open: Sequence[str] = ()
 ) -> tuple[pa.Table, np.ndarray | None]:
     """`nested.flatten` for a config, with a refusal that names the row."""
     try:
-        return nested.flatten(table, config.tasks, needed(config), along)
+        return nested.flatten(table, config.tasks, needed(config), also_open)
     except cells.BadCell as bad:
         raise InputError(f"{source}, row {first_row + bad.index + 1:,}: {bad.problem}") from None
 
@@ -194,29 +196,44 @@ def _fields(config: Config) -> Iterator[tuple[str, pa.DataType, str]]:
                 yield as_time(name), number, name
 
 
-def _tables(pieces: Sequence[Piece], names: list[str], config: Config, only_text: bool) -> Iterator[pa.Table]:
-    """Batches with the named columns, passing over pieces whose types are already known to be numbers."""
-    wanted, encoding = set(map(plain, names)), config.data.encoding
+def _text_batches(source: Sequence[Piece] | pa.Table, names: list[str], config: Config) -> Iterator[pa.Table]:
+    """The named columns, a batch at a time. Pieces in which none of them holds text are passed over."""
+    needed = set(map(normalize, names))
+    for stored in [source] if isinstance(source, pa.Table) else _read_text(source, names, config):
+        try:
+            table = nested.flatten(stored, config.tasks, [*config.tasks, *names])[0]
+        except cells.BadCell:  # It is refused with its row when it is read.
+            return
+        yield table.select([at for at, name in enumerate(table.column_names) if normalize(name) in needed])
+
+
+def _read_text(pieces: Sequence[Piece], names: list[str], config: Config) -> Iterator[pa.Table]:
+    needed, encoding = set(map(normalize, names)), config.data.encoding
     first_json = next((piece for piece in pieces if piece.format == "json"), None)
     for piece in pieces:
         # To learn a JSON file's types takes a whole pass, so the first stands for the others.
         stored = reader.schema(first_json if first_json and piece.format == "json" else piece, encoding)
-        fields = [field for field in stored if names_in(field) & wanted]
-        if not only_text or any(_has_text(field.type) for field in fields):
+        fields = [field for field in stored if names_in(field) & needed]
+        if any(_has_text(field.type) for field in fields):
             is_nested = any(pa.types.is_nested(field.type) for field in fields)
             columns = [*names, *config.tasks] if is_nested else names
             if piece is pieces[0]:  # Its first rows usually decide, and do no harm if they come again.
-                yield from itertools.islice(reader.read(piece, columns, encoding, rows=_FIRST_ROWS), 1)
+                yield from itertools.islice(reader.read(piece, columns, encoding, batch_rows=_FIRST_ROWS), 1)
             yield from reader.read(piece, columns, encoding)
 
 
 def _has_text(type: pa.DataType) -> bool:
-    return _has_text(type.value_type) if is_list(type) else cells.is_text(pa.field("", type))
+    """Whether it is a string, or has one nested in it. Some engines store their strings as bytes."""
+    if is_list(type):
+        return _has_text(type.value_type)
+    if pa.types.is_struct(type):
+        return any(_has_text(field.type) for field in type)
+    return cells.is_text(field := pa.field("", type)) or cells.is_binary(field)
 
 
 def _find(name: str, names: list[str], source: str) -> int:
     exact = [index for index, other in enumerate(names) if other == name]
-    near = exact or [index for index, other in enumerate(names) if plain(other) == plain(name)]
+    near = exact or [index for index, other in enumerate(names) if normalize(other) == normalize(name)]
     if not near:
         raise InputError(f"{source} has no column {name!r}. {suggest(name, names)}")
     if len(near) > 1:
@@ -232,19 +249,25 @@ def _text(values: pa.Array, uses: set[str], config: Config, respell: bool) -> pa
         if cells.is_text(values) and cells.matches(cells.to_text(values), marks).any():
             values = pa.array(cells.to_numbers(values, config.data.decimal))
     values = cells.to_text(values)
-    if respell and not ("category" in uses and isinstance(config, AsWritten) and "request" not in uses):
+    as_written = isinstance(config, ScoringConfig) and "category" in uses and "request" not in uses
+    if respell and not as_written:
         values = cells.respell(values, config.data.decimal, is_id="request" in uses or uses == {"id"})
     if "request" in uses:
         missing = pc.is_in(values, value_set=_NO_ID).to_numpy(zero_copy_only=False)
         cells.refuse(missing, "no request id, and every row needs one.")
     if "split" in uses:
-        splits.marks(values)
+        splits.indices(values)
     return values
 
 
 def _numbers(values: pa.Array, uses: set[str], config: Config) -> pa.Array:
     if "time" in uses:
-        numbers = times.to_times(values, config.data.decimal, config.data.time_format)
+        try:
+            numbers = times.to_times(values, config.data.decimal, config.data.time_format)
+        except (cells.BadCell, pa.ArrowException):
+            if not has_optional_time(config):
+                raise
+            numbers = np.full(len(values), np.nan)
     else:
         with np.errstate(over="ignore"):
             numbers = cells.to_numbers(values, config.data.decimal).astype(np.float32, copy=False)

@@ -1,6 +1,5 @@
 """Rows in any order become whole requests: first into shards that fit in memory, then sorted within each."""
 
-import json
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -8,19 +7,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drem_tf.config import MAX_ITEMS, Config
+from drem_tf.data import columns, request_ids
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
-from drem_tf.io import cells
+from drem_tf.io import cells, times
 from drem_tf.io.pieces import Piece
 
 SHARD_ROWS = 450_000
-_FEW_REQUESTS = 5  # Fewer may well each last as long as the whole table.
+_FNV_PRIME = np.uint64(0x100000001B3)
 
 
 def shard_count(pieces: Iterable[Piece], config: Config) -> int:
     """How many shards the pieces' candidates need."""
-    return shards_for(sum(piece.values(next(iter(config.tasks))) for piece in pieces))
+    return shards_for(sum(piece.num_values(next(iter(config.tasks))) for piece in pieces))
 
 
 def shards_for(rows: int) -> int:
@@ -36,10 +36,10 @@ def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[in
     if shards == 1:
         yield 0, table
         return
-    keys = hash_text(cells.whole(table[config.data.request_id]))
-    shard_of = ((keys >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)).astype(
-        np.min_scalar_type(shards)
-    )
+    keys = hash_text(cells.to_array(table[config.data.request_id]))
+    # floor(shards * key / 2**64), from the key's upper half. NumPy sorts the smallest integers fastest.
+    shard_of = (keys >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)
+    shard_of = shard_of.astype(np.min_scalar_type(shards))
     order = np.argsort(shard_of, kind="stable")
     counts = np.bincount(shard_of, minlength=shards)
     for shard, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])):
@@ -47,14 +47,14 @@ def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[in
         if len(rows):
             part = table.take(rows)
             if len(rows) > MAX_ITEMS:
-                _refuse_runs(keys[rows], part, config)
+                _refuse_long_requests(keys[rows], part, config)
             yield shard, part
 
 
 def group(table: pa.Table, config: Config) -> Requests:
     """Whole requests, in an order that depends on their content alone, as does that of their rows."""
     table = table.combine_chunks()
-    encoded = cells.whole(table[config.data.request_id]).dictionary_encode()
+    encoded = cells.to_array(table[config.data.request_id]).dictionary_encode()
     codes = encoded.indices.to_numpy()
     sizes = np.bincount(codes, minlength=len(encoded.dictionary))
     if sizes.max(initial=0) > MAX_ITEMS:
@@ -66,37 +66,15 @@ def group(table: pa.Table, config: Config) -> Requests:
     content = np.zeros(len(table), np.uint64)
     for name in config.tasks:
         if table.schema.field(name).type == pa.float32():
-            content *= np.uint64(0x100000001B3)
+            content *= _FNV_PRIME
             content += np.nan_to_num(table[name].to_numpy(), nan=-1.0).view(np.uint32)
     keys = places[codes] << np.uint64(32) | mix(content, 0) >> np.uint64(32)
-    order = _settle_ties(np.argsort(keys), keys, table)
+    order = _break_ties(np.argsort(keys), keys, table)
     requests = Requests(table.take(order), np.concatenate([[0], np.cumsum(sizes[by_key])]), config)
-    data = config.data
-    if data.time:
-        _refuse_mixed_units(requests.times(data.time), data.time)
-    if data.user and data.user not in data.request_columns:
-        _refuse_several_users(requests, data.user)
-    elif data.time and not data.user and not data.split:
-        _refuse_recurring_ids(requests, data.time)
+    if (time := config.data.time) and not columns.has_optional_time(config):
+        times.refuse_unsortable(requests.times(time), time, config.data.time_format)
+    request_ids.refuse_reused(requests)
     return requests
-
-
-def recurring(times: np.ndarray, offsets: np.ndarray) -> int | None:
-    """The longest-lasting request, if the rows' times show that the ids start again, and otherwise None.
-
-    The rows of a real request may have times of their own. But where ids start again, most requests last for
-    much of the table's whole period, and each of their times stamps a list of several rows.
-    """
-    if len(offsets) <= _FEW_REQUESTS:
-        return None
-    first, last = (extreme.reduceat(times, offsets[:-1]) for extreme in (np.fmin, np.fmax))
-    lasting = last - first > (np.fmax.reduce(last) - np.fmin.reduce(first)) / 4
-    if lasting.mean() <= 0.5:
-        return None
-    segment_ids = np.repeat(np.arange(len(first)), np.diff(offsets))
-    ordered = times[np.lexsort((times, segment_ids))]
-    stamps = 1 + np.count_nonzero((np.diff(ordered) != 0) | (np.diff(segment_ids) != 0))
-    return int(np.nanargmax(last - first)) if 2 * stamps <= len(times) else None
 
 
 def rechunk(chunks: Iterable[Requests]) -> Iterator[Requests]:
@@ -120,63 +98,20 @@ def joined(parts: list[Requests]) -> Requests:
     return Requests(table, np.cumsum(np.concatenate([[0], *(part.sizes for part in parts)])), parts[0].config)
 
 
-def _settle_ties(order: np.ndarray, keys: np.ndarray, table: pa.Table) -> np.ndarray:
+def _break_ties(order: np.ndarray, keys: np.ndarray, table: pa.Table) -> np.ndarray:
     """Rows with equal keys go in the order of their other columns."""
     same = np.diff(keys[order]) == 0
     if same.any():
         tied = np.append(same, False) | np.append(False, same)
         rows = order[tied]
-        columns = [pa.array(keys[rows]), *table.take(rows).combine_chunks().columns]
-        ties = pa.table(columns, names=[str(index) for index in range(len(columns))])
+        arrays = [pa.array(keys[rows]), *table.take(rows).combine_chunks().columns]
+        ties = pa.table(arrays, names=[str(index) for index in range(len(arrays))])
         by = [(name, "ascending") for name in ties.column_names]
         order[tied] = rows[pc.sort_indices(ties, sort_keys=by).to_numpy()]
     return order
 
 
-def _refuse_several_users(requests: Requests, column: str) -> None:
-    """Ids that start again, each day or on each server, would merge different people's requests."""
-    users = requests.text(column)
-    given = pc.binary_length(users).to_numpy() > 0
-    rows = np.flatnonzero(given)
-    users = users if given.all() else users.take(rows)
-    changes = rows[1 + np.flatnonzero(pc.not_equal(users[1:], users[:-1]).to_numpy(zero_copy_only=False))]
-    segment_ids = np.searchsorted(requests.offsets, changes, "right") - 1
-    earlier = rows[np.searchsorted(rows, changes) - 1]
-    for row in changes[earlier >= requests.offsets[segment_ids]][:1]:
-        raise _merged(requests, int(row), "has several users", column)
-
-
-def _refuse_mixed_units(times: np.ndarray, column: str) -> None:
-    """Times since 1970 in a finer unit would all sort after those in a coarser one, such as seconds."""
-    if not np.fmax.reduce(times, initial=0) > 250 * np.fmin.reduce(times[times >= 1e9], initial=np.inf):
-        return
-    thousands, rest = np.divmod(np.log10(times[times >= 1e9]), 3)
-    if (rest < np.log10(4)).all():  # In its own unit, each lies between the years 2001 and 2096.
-        coarse, fine = (times[times >= 1e9][at] for at in (thousands.argmin(), thousands.argmax()))
-        raise InputError(
-            f"The times in column {column!r} are in several units, such as {coarse:.0f} and {fine:.0f} since "
-            "1970, so they cannot be put in order. Give them one unit. Dates and timestamps count as seconds."
-        )
-
-
-def _refuse_recurring_ids(requests: Requests, column: str) -> None:
-    """With no user to show it, merged requests would also lose the split by time."""
-    if (found := recurring(requests.times(column), requests.offsets)) is not None:
-        error = _merged(requests, int(requests.offsets[found]), "has lists at distant times", column)
-        raise InputError(f"{error} If most requests really last that long, remove data.time.")
-
-
-def _merged(requests: Requests, row: int, sign: str, column: str) -> InputError:
-    data = requests.config.data
-    example = json.dumps([column, *data.request_columns], ensure_ascii=False)
-    return InputError(
-        f"Request {requests.text(data.request_id)[row].as_py()!r} in column {data.request_id!r} {sign} in "
-        f"column {column!r}, so its id stands for more than one request. Set data.request to the columns "
-        f"that identify one together, such as {example} or a day and the id."
-    )
-
-
-def _refuse_runs(keys: np.ndarray, table: pa.Table, config: Config) -> None:
+def _refuse_long_requests(keys: np.ndarray, table: pa.Table, config: Config) -> None:
     """Stops at a huge request before the rest of it is read into one shard."""
     ordered = np.sort(keys)
     for key in ordered[MAX_ITEMS:][ordered[MAX_ITEMS:] == ordered[:-MAX_ITEMS]][:1]:

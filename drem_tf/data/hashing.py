@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-_ODD = np.uint64(0xD1342543DE82EF95)
+_ODD = np.uint64(0xD1342543DE82EF95)  # A product with an odd number loses no bits.
+# Masks that keep the first 0 to 8 bytes of a word.
 _FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 
 

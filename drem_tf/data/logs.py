@@ -26,7 +26,7 @@ TableLike = Any
 Item = TypeVar("Item")
 
 _SHARDS_IN_MEMORY = 2
-_OPENING_ROWS = 8  # Two files that start with so many equal rows hold the same requests.
+_DIGEST_ROWS = 8  # Two files that start with so many equal rows hold the same requests.
 
 _logger = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class RequestStore:
         self._offsets: list[np.ndarray] = []
 
     def append(self, requests: Requests) -> None:
+        """Adds a chunk at the end."""
         if len(requests):
             self._tables.add(len(self._offsets), requests.table)
             self._offsets.append(requests.offsets)
@@ -58,14 +59,19 @@ class RequestStore:
 
 
 class Logs:
-    """Reads, checks and groups a table. Use it in a `with` block, which frees what was spilled to disk."""
+    """Reads, checks and groups a table. Use it in a `with` block, which frees what was spilled to disk.
+
+    Attributes:
+        config: The config that names the table's columns.
+        table_counts: What the table holds.
+    """
 
     def __init__(self, source: TableLike, config: Config) -> None:
         self.config = config
         tables, shards = checked(source, config)
         self._on_disk = shards > _SHARDS_IN_MEMORY
         self._stack = contextlib.ExitStack()
-        self._all = self._chunks()
+        self._all = self._new_store()
         self.table_counts = TableCounts()
         try:
             for requests in grouped(tables, config, shards):
@@ -83,6 +89,7 @@ class Logs:
         self._stack.close()
 
     def all(self) -> RequestStore:
+        """Every request."""
         return self._all
 
     def split(self, name: str) -> RequestStore:
@@ -96,13 +103,13 @@ class Logs:
         self.table_counts.require_pairs(self.config)
         summary = functools.reduce(splits.SplitSummary.merge, map(splits.SplitSummary.of, self._all))
         cutoffs = summary.cutoffs(self.config)
-        parts = {name: self._chunks() for name in splits.SPLITS}
+        parts = {name: self._new_store() for name in splits.SPLITS}
         for requests in self._all:
             for name, part in splits.split(requests, cutoffs).items():
                 parts[name].append(part)
         return parts
 
-    def _chunks(self) -> RequestStore:
+    def _new_store(self) -> RequestStore:
         return self._stack.enter_context(contextlib.closing(RequestStore(self.config, self._on_disk)))
 
 
@@ -139,9 +146,8 @@ def checked(source: TableLike, config: Config) -> tuple[Iterator[pa.Table], int]
     """The source's checked rows, and the number of shards that they need."""
     if isinstance(source, str | os.PathLike):
         pieces = reader.pieces(source)
-        return prefetch(checked_files(pieces, columns.infer_formats(pieces, config))), grouping.shard_count(
-            pieces, config
-        )
+        tables = checked_files(pieces, columns.infer_formats(pieces, config))
+        return prefetch(tables), grouping.shard_count(pieces, config)
     table = frames.to_arrow(source, columns.needed(config))
     if not len(table):
         raise InputError("The table holds no rows.")
@@ -152,17 +158,17 @@ def checked(source: TableLike, config: Config) -> tuple[Iterator[pa.Table], int]
 
 
 def checked_files(pieces: list[Piece], config: Config) -> Iterator[pa.Table]:
-    """The checked rows of all the pieces, in order, for a `settled` config. There must be some.
+    """The checked rows of all the pieces, in order, for a config from `infer_formats`.
 
     Small files are joined, as each table is then cut into a part for every shard.
     """
     rows = waiting_rows = 0
     waiting = []
-    openings: dict[str, str] = {}
+    paths_by_digest: dict[str, str] = {}
     for piece in pieces:
         for batch, table in enumerate(columns.read_checked(piece, config)):
             if not batch and not piece.first_row and (digest := first_rows_digest(table)):
-                refuse_copies([openings.setdefault(digest, piece.path), piece.path])
+                refuse_copies([paths_by_digest.setdefault(digest, piece.path), piece.path])
             waiting.append(table)
             rows, waiting_rows = rows + len(table), waiting_rows + len(table)
             if 2 * waiting_rows >= reader.BATCH_ROWS:
@@ -179,7 +185,7 @@ def first_rows_digest(table: pa.Table) -> str | None:
 
     A copy, a backup or an earlier export may have any name and format, but it has the same first rows.
     """
-    rows = list(map(repr, table.slice(0, _OPENING_ROWS).to_pylist()))
+    rows = list(map(repr, table.slice(0, _DIGEST_ROWS).to_pylist()))
     return hashlib.sha256("".join(rows).encode()).hexdigest() if len(set(rows)) > 1 else None
 
 

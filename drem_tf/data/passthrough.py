@@ -12,9 +12,9 @@ from drem_tf.config import Config
 from drem_tf.data import columns
 from drem_tf.errors import InputError
 from drem_tf.io import cells, nested, reader, writer
-from drem_tf.io.pieces import Piece, names_in, plain
+from drem_tf.io.pieces import Piece, names_in, normalize
 
-# A column's plain name, and how many columns before it in its file have the same one.
+# A column's normalized name, and how many columns before it in its file have the same one.
 Key = tuple[str, int]
 
 _logger = logging.getLogger(__name__)
@@ -25,24 +25,24 @@ def extended(pieces: Sequence[Piece], config: Config, added: pa.Table, out: str)
 
     Args:
         pieces: The table.
-        config: The `settled` config with which the table was read.
+        config: The config with which the table was read.
         added: The new columns.
         out: The name of the file that the rows are meant for. Where that has types and a piece has none, the
             config's number columns become numbers; all other text stays text.
     """
     typed = reader.format_of(out) != "csv"
     uses = columns.roles(config)
-    numbers = {plain(f.name) for f in columns.schema(config) if typed and f.type == pa.float32()}
-    numbers -= {plain(name) for name in uses if uses[name] & {"id", "request"}}
-    source = _Source(pieces, config, writer.is_text(out))
-    fields = _common_fields(source.schemas(), numbers)
-    names = _make_room([field.name for field in fields.values()], added.column_names)
+    numbers = {normalize(f.name) for f in columns.schema(config) if typed and f.type == pa.float32()}
+    numbers -= {normalize(name) for name in uses if uses[name] & {"id", "request"}}
+    source = _InputTable(pieces, config, writer.is_text(out))
+    fields = _common_fields([(piece, source.schema(piece)) for piece in source.files], numbers)
+    names = _rename_clashes([field.name for field in fields.values()], added.column_names)
     own_fields = [field.with_name(name) for field, name in zip(fields.values(), names, strict=True)]
     schema = pa.schema([*own_fields, *added.schema], source.metadata(fields.values(), names))
     done = 0
     for piece in pieces:
         stored = source.schema(piece)
-        marks = dict(zip(_keys(stored.names), stored, strict=True))
+        stored_fields = dict(zip(_keys(stored.names), stored, strict=True))
         for table in source.read(piece):
             own = dict(zip(_keys(table.column_names), table.columns, strict=True))
             arrays = []
@@ -51,8 +51,8 @@ def extended(pieces: Sequence[Piece], config: Config, added: pa.Table, out: str)
                 if key in own and _is_number(piece, key, numbers) and pa.types.is_floating(field.type):
                     parsed = cells.to_numbers(values.combine_chunks(), config.data.decimal)
                     values = pa.array(parsed, mask=np.isnan(parsed))
-                elif key in own and _is_json(field) and not _is_json(marks[key]):
-                    values = writer.as_json(values.combine_chunks())
+                elif key in own and _is_json(field) and not _is_json(stored_fields[key]):
+                    values = writer.to_json(values.combine_chunks())
                 arrays.append(_cast(values, field, piece))
             if done + len(table) > len(added):
                 raise InputError(f"{piece.path} changed while it was being read.")
@@ -62,20 +62,17 @@ def extended(pieces: Sequence[Piece], config: Config, added: pa.Table, out: str)
         raise InputError(f"{pieces[-1].path} changed while it was being read.")
 
 
-class _Source:
+class _InputTable:
     """All of a table's columns, with a row per candidate, in a layout that is the same for every batch."""
 
     def __init__(self, pieces: Sequence[Piece], config: Config, to_text: bool) -> None:
-        self._pieces = list({piece.path: piece for piece in pieces}.values())
+        self.files = list({piece.path: piece for piece in pieces}.values())  # One piece of each file.
         self._config, self._encoding, self._to_text = config, config.data.encoding, to_text
-        self._along: list[str] = []
-        self._per_request = [piece for piece in self._pieces if self._flat(piece)[1] is not None]
+        self._parallel_lists: list[str] = []
+        self._per_request = [piece for piece in self.files if self._flat(piece)[1] is not None]
         for piece in self._per_request[:1]:
             first = next(reader.read(piece, None, self._encoding))
-            self._along = list(nested.parallel_lists(first, config.tasks, columns.needed(config)))
-
-    def schemas(self) -> list[tuple[Piece, pa.Schema]]:
-        return [(piece, self.schema(piece)) for piece in self._pieces]
+            self._parallel_lists = list(nested.parallel_lists(first, config.tasks, columns.needed(config)))
 
     def schema(self, piece: Piece) -> pa.Schema:
         as_json = self._as_json(piece)
@@ -90,12 +87,12 @@ class _Source:
     def read(self, piece: Piece) -> Iterator[pa.Table]:
         first_row = piece.first_row
         for table in reader.read(piece, None, self._encoding, self._as_json(piece)):
-            yield columns.flat(table, self._config, piece.path, first_row, self._along)[0]
+            yield columns.flatten(table, self._config, piece.path, first_row, self._parallel_lists)[0]
             first_row += len(table)
 
     def metadata(self, fields: Iterable[pa.Field], names: list[str]) -> dict[bytes, bytes] | None:
         """The first file's, by which pandas restores its index and types, with the columns as renamed."""
-        metadata = dict(reader.schema(self._pieces[0], self._encoding).metadata or {})
+        metadata = dict(reader.schema(self.files[0], self._encoding).metadata or {})
         if b"pandas" not in metadata or self._per_request:
             return None
         renamed = {field.name: name for field, name in zip(fields, names, strict=True) if field.name != name}
@@ -111,17 +108,17 @@ class _Source:
 
     def _flat(self, piece: Piece) -> tuple[pa.Table, np.ndarray | None]:
         empty = reader.schema(piece, self._encoding).empty_table()
-        return columns.flat(empty, self._config, piece.path, 0, self._along)
+        return columns.flatten(empty, self._config, piece.path, 0, self._parallel_lists)
 
     def _as_json(self, piece: Piece) -> set[str]:
         """The keys that a type would change. For text, those include objects: all would get the same keys."""
         if piece.format != "json":
             return set()
         stored = reader.schema(piece, self._encoding)
-        wanted = set(map(plain, [*columns.needed(self._config), *self._along]))
-        wanted -= {plain(field.name) for field in stored if not pa.types.is_nested(field.type)}
+        needed = set(map(normalize, [*columns.needed(self._config), *self._parallel_lists]))
+        needed -= {normalize(field.name) for field in stored if not pa.types.is_nested(field.type)}
         nests = {field.name for field in stored if self._to_text and pa.types.is_nested(field.type)}
-        opened = {field.name for field in stored if names_in(field) & wanted}
+        opened = {field.name for field in stored if names_in(field) & needed}
         return (reader.inexact_keys(piece, self._encoding) | nests) - opened
 
 
@@ -140,12 +137,13 @@ def _is_json(field: pa.Field) -> bool:
 
 
 def _is_number(piece: Piece, key: Key, numbers: set[str]) -> bool:
-    return piece.untyped and key[0] in numbers and not key[1]
+    """Whether a column arrives as text and is to be written as numbers."""
+    return piece.is_untyped and key[0] in numbers and not key[1]
 
 
 def _keys(names: Iterable[str]) -> Iterator[Key]:
     seen: Counter[str] = Counter()
-    for name in map(plain, names):
+    for name in map(normalize, names):
         yield name, seen[name]
         seen[name] += 1
 
@@ -174,16 +172,16 @@ def _wider(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     return pa.string()
 
 
-def _make_room(names: list[str], added: list[str]) -> list[str]:
+def _rename_clashes(names: list[str], added: list[str]) -> list[str]:
     """The user's names, with a prefix on any that a new column needs."""
-    needed, taken = set(map(plain, added)), set(map(plain, [*names, *added]))
+    needed, taken = set(map(normalize, added)), set(map(normalize, [*names, *added]))
     renamed = []
     for name in names:
-        if plain(name) in needed:
+        if normalize(name) in needed:
             new = name.strip()
-            while plain(new) in taken:
+            while normalize(new) in taken:
                 new = f"input_{new}"
-            taken.add(plain(new))
+            taken.add(normalize(new))
             _logger.warning(f"The table's own column {name!r} is kept as {new!r}")
             name = new
         renamed.append(name)

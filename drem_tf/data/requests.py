@@ -10,7 +10,7 @@ import pyarrow as pa
 from drem_tf.config import Config
 from drem_tf.data.hashing import hash_text, mix
 from drem_tf.data.scales import from_logits, to_logits
-from drem_tf.io.cells import to_numbers, whole
+from drem_tf.io.cells import to_array, to_numbers
 
 
 def as_text(column: str) -> str:
@@ -66,16 +66,16 @@ class Requests:
         """[M] a column as float32."""
         values = self.table[column]
         if values.type == pa.string():
-            return to_numbers(whole(values)).astype(np.float32)
+            return to_numbers(to_array(values)).astype(np.float32)
         return values.cast(pa.float32(), safe=False).to_numpy()
 
     def text(self, column: str) -> pa.Array:
         """[M] a column as strings."""
-        return whole(self._stored(column, as_text).cast(pa.string()))
+        return to_array(self._stored(column, as_text).cast(pa.string()))
 
     def first(self, column: str) -> pa.Array:
         """[R] a column as strings, from each request's first row."""
-        return whole(self._stored(column, as_text).take(self.offsets[:-1]).cast(pa.string()))
+        return to_array(self._stored(column, as_text).take(self.offsets[:-1]).cast(pa.string()))
 
     def times(self, column: str) -> np.ndarray:
         """[M] the time column as float64, which keeps the seconds that float32 would round."""
@@ -108,7 +108,7 @@ class Requests:
 
     @cached_property
     def _logged_labels(self) -> np.ndarray:
-        none = np.full(self.table.num_rows, np.nan, np.float32)
+        none = np.full(self.num_rows, np.nan, np.float32)
         return np.stack([self.numbers(t.label) if t.label else none for t in self.config.tasks.values()], -1)
 
     def means(self, values: np.ndarray) -> np.ndarray:

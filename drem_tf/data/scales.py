@@ -6,10 +6,11 @@ import numpy as np
 
 from drem_tf.config import Kind
 
-# Below this, a logarithm goes on at a gentle slope. Tiny values so keep their order, while an exact 0 or 1
-# lands at -17.5 or 17.5, where it does not swamp the other tasks.
+# Beyond +-log(EPSILON), a logit z is flattened to clip(z) + _TAIL_SLOPE * (z - clip(z)).
+# Tiny values so keep their order, while an exact 0 or 1 lands at -17.5 or 17.5, where it does not swamp
+# the other tasks.
 EPSILON = 1e-6
-_KNEE, _TAIL_SLOPE = float(np.log(EPSILON)), 0.05
+_LOG_EPSILON, _TAIL_SLOPE = float(np.log(EPSILON)), 0.05
 _SMALLEST = 1e-37  # Processors may take anything smaller for 0.
 _LARGEST_LOG = 89.0  # Above that of any finite float32.
 
@@ -28,18 +29,18 @@ def known_logits(values: Any, kind: Kind, xp: Any) -> Any:
         return values
     ratios = xp.maximum(values, _SMALLEST)
     logs = xp.log(ratios / xp.maximum(1 - values, _SMALLEST) if kind == "probability" else ratios)
-    held = xp.clip(logs, _KNEE, -_KNEE if kind == "probability" else _LARGEST_LOG)
-    return held + _TAIL_SLOPE * (logs - held)
+    clipped = xp.clip(logs, _LOG_EPSILON, -_LOG_EPSILON if kind == "probability" else _LARGEST_LOG)
+    return clipped + _TAIL_SLOPE * (logs - clipped)
 
 
 def from_logits(logits: Any, kind: Kind, xp: Any = np) -> Any:
     """The inverse of `to_logits`."""
     if kind == "logit":
         return logits
-    logs = xp.where(logits < _KNEE, _KNEE + (logits - _KNEE) / _TAIL_SLOPE, logits)
+    logs = xp.where(logits < _LOG_EPSILON, _LOG_EPSILON + (logits - _LOG_EPSILON) / _TAIL_SLOPE, logits)
     with np.errstate(over="ignore"):
         if kind == "amount":
             return xp.exp(logs)
-        logs = xp.where(logits > -_KNEE, (logits + _KNEE) / _TAIL_SLOPE - _KNEE, logs)
+        logs = xp.where(logits > -_LOG_EPSILON, (logits + _LOG_EPSILON) / _TAIL_SLOPE - _LOG_EPSILON, logs)
         # The bound is below `_SMALLEST`, and keeps a gradient finite.
         return 1 / (1 + xp.exp(xp.where(logs < -87.0, 87.0, -logs)))

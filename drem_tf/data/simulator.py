@@ -26,20 +26,33 @@ TASKS = (
 _CATALOGUE = 2000
 _CATEGORIES = 12
 _USERS = 1500
-_START = 1_700_006_400
+_START = 1_700_006_400  # Midnight on 15 November 2023, in UTC.
 _DAY = 86_400
 
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """A table as a user would log it, with each request's rows together, and the truth about its M rows."""
+    """Simulated logs, and the truth about their M rows and K tasks.
+
+    Attributes:
+        table: The logs as an Arrow table, with each request's rows together.
+        config: A config that names the table's columns.
+        offsets: Request r is the rows `offsets[r]:offsets[r + 1]`.
+        true_logits: [M, K] what the upstream model would predict, were it exact.
+        item_variances: [M, K] the variance of each prediction's noise.
+        satisfaction: [M] what the questionnaire reports on, coarsely.
+    """
 
     table: pa.Table
     config: Config
     offsets: np.ndarray
-    true_logits: np.ndarray  # [M, K]
-    item_variances: np.ndarray  # [M, K]
-    satisfaction: np.ndarray  # [M], which the questionnaire reports on coarsely
+    true_logits: np.ndarray
+    item_variances: np.ndarray
+    satisfaction: np.ndarray
+
+    def __repr__(self) -> str:
+        requests, tasks = len(self.offsets) - 1, ", ".join(self.config.tasks)
+        return f"<Simulation of {requests:,} requests in {len(self.table):,} rows, with the tasks {tasks}>"
 
     @property
     def variances(self) -> np.ndarray:
@@ -77,32 +90,51 @@ def simulate(
     days: tuple[int, int] = (0, 14),
     first_request: int = 0,
 ) -> Simulation:
-    """Logs of an upstream model that predicts `true logit + bias + request error + noise`.
+    """Makes up the logs of a recommender, for which the true logits and the noise are known.
+
+    Each candidate has a true logit for each task. The logged prediction and the feedback follow from it:
+
+        predicted logit = true logit + bias + request error + noise
+        P(feedback) = sigmoid(true logit - position_bias * log(position))
+
+    A weighted sum of the predicted logits is the production score, which decides what is shown.
 
     Args:
-        requests: How many requests.
-        items: Candidates per request, or the least and the most.
-        seed: Fixes the catalogue, the users and every draw.
-        tasks: How many predictions.
-        rates: Mean feedback on shown items, for all tasks or each. By default as in `TASKS`.
-        variances: Mean noise variance, likewise; 0 for none.
-        kinds: The scale on which predictions are logged, likewise. An amount has continuous feedback.
-        shown: Items shown per request; None shows all. Other rows have labels of 0 and no position.
-        exposure: Items are picked and ordered by the production score ("rank") or by chance ("random").
-            "sampled" ignores `shown` and draws each by a logged propensity that grows with the score.
-        insight: How much the production score knows of the items' true appeal, beyond the predictions.
-        position_bias: The feedback's logit falls by this times the log of the position.
-        bias: Added to every logit.
-        request_error: Standard deviation of an error that a request's items share.
-        correlation: Of the noise of any two tasks, from 0 to 1.
-        heavy_tails: Student's t noise with 4 degrees of freedom, in place of Gaussian.
-        noise_slope: The variance is proportional to exp(noise_slope * true logit).
+        requests: The number of requests.
+        items: The number of candidates in a request, or the least and the most.
+        seed: It fixes the catalogue, the users and every draw.
+        tasks: The number of predictions. The first seven are pctr, pvtr, plvtr, pltr, pwtr, pcmtr and pftr.
+        rates: The mean feedback on shown items, for all tasks or for each. By default, 0.45 to 0.03.
+        variances: The mean variance of the noise, for all tasks or for each. By default, 0.08 to 0.7.
+        kinds: The `kind` of all tasks or of each. An "amount" has continuous feedback.
+        shown: The number of items shown in a request, or None for all. Other rows have labels of 0.
+        exposure: Whether items are picked and ordered by the production score ("rank") or by chance
+            ("random"). "sampled" ignores `shown`, and shows each by a logged propensity that grows with
+            the score.
+        insight: How much the production score knows of an item's true appeal, beyond the predictions.
+        position_bias: How fast the feedback's logit falls with the log of the position.
+        bias: What is added to every predicted logit.
+        request_error: The standard deviation of an error that a request's items share.
+        correlation: The correlation of any two tasks' noise, from 0 to 1.
+        heavy_tails: Whether the noise is Student's t with 4 degrees of freedom, and not Gaussian.
+        noise_slope: The noise's variance is proportional to exp(noise_slope * true logit).
         new_item_noise: How many times the others' variance the items with `age` "new" have.
-        replicas: Further upstream models with noise of their own, in columns such as `pctr_replica1`.
+        replicas: The number of further upstream models, which get columns such as `pctr_replica1`.
         features: Whether the config offers the model the side features, which carry part of the true logit.
-        questionnaire_rate: Share of shown items with an answer: 0 (dissatisfied), 1 or 2 (satisfied).
+        questionnaire_rate: The share of shown items with an answer: 0 (dissatisfied), 1 or 2 (satisfied).
         days: Requests are spread from the start of the first of these days to the start of the second.
-        first_request: Number of the first request. With the same seed, gives more logs of the same world.
+        first_request: The number of the first request. With the same seed, it gives more logs of the same
+            users and items.
+
+    Returns:
+        A `Simulation`. Its `table` and `config` are what `drem_tf.fit` takes, and it also holds the truth.
+
+    Example:
+        >>> logs = drem_tf.simulate(100, items=10, tasks=2, variances=[0.1, 0.5])
+        >>> logs
+        <Simulation of 100 requests in 1,000 rows, with the tasks pctr, pvtr>
+        >>> logs.variances.round(2).tolist()
+        [0.1, 0.5]
     """
     least, most = (items, items) if isinstance(items, int) else items
     if min(requests, tasks, least, shown or 1) < 1 or most < least or not 0 <= correlation <= 1:
@@ -117,11 +149,11 @@ def simulate(
     sizes = rng.integers(least, most + 1, requests)
     offsets = np.concatenate([[0], np.cumsum(sizes)])
     segment_ids = np.repeat(np.arange(requests), sizes)
-    slots = np.arange(len(segment_ids)) - offsets[segment_ids]
+    num_rows = int(offsets[-1])
+    slots = np.arange(num_rows) - offsets[segment_ids]
     # One item from each stratum of popularity, so low ids are common and none repeats within a request.
-    item = (_CATALOGUE * ((slots + rng.random(len(segment_ids))) / sizes[segment_ids]) ** 2).astype(
-        np.int64
-    ) + slots
+    quantiles = (slots + rng.random(num_rows)) / sizes[segment_ids]
+    item = (_CATALOGUE * quantiles**2).astype(np.int64) + slots
     user = (_USERS * rng.random(requests) ** 2).astype(np.int64)
 
     def normal(*shape: int) -> np.ndarray:
@@ -129,8 +161,8 @@ def simulate(
 
     catalogue, item_effects, is_new = _catalogue(world, _CATALOGUE + most, tasks)
     user_effects = world.normal(0, 0.4, (tasks, _USERS)).astype(np.float32)
-    appeal = normal(len(segment_ids))
-    truth = 0.45 * (normal(tasks, len(segment_ids)) + appeal) + item_effects.take(item, axis=1)
+    appeal = normal(num_rows)
+    truth = 0.45 * (normal(tasks, num_rows) + appeal) + item_effects.take(item, axis=1)
     truth += np.repeat(user_effects[:, user] + 0.2 * normal(tasks, requests), sizes, axis=1)
 
     variance = (
@@ -139,9 +171,9 @@ def simulate(
     variance *= (task_variances / variance.mean(axis=1, dtype=np.float64)).astype(np.float32)[:, None]
 
     def upstream() -> np.ndarray:
-        noise = normal(tasks, len(segment_ids))
+        noise = normal(tasks, num_rows)
         if correlation:
-            noise = (1 - correlation) ** 0.5 * noise + correlation**0.5 * normal(len(segment_ids))
+            noise = (1 - correlation) ** 0.5 * noise + correlation**0.5 * normal(num_rows)
         if heavy_tails:
             noise /= np.sqrt(rng.standard_gamma(2.0, noise.shape, np.float32))
         shared = np.repeat(bias + request_error * normal(tasks, requests), sizes, axis=1)
@@ -149,17 +181,17 @@ def simulate(
 
     predictions = [upstream() for _ in range(1 + replicas)]
     production = np.linspace(1.5, 0.5, tasks, dtype=np.float32) / tasks @ predictions[0]
-    production += 0.1 * normal(len(segment_ids)) + insight * appeal
-    priority = production if exposure == "rank" else normal(len(segment_ids))
+    production += 0.1 * normal(num_rows) + insight * appeal
+    priority = production if exposure == "rank" else normal(num_rows)
     logged = {}
     if exposure == "sampled":
         lead = production - (np.add.reduceat(production, offsets[:-1]) / sizes)[segment_ids]
         logged["propensity"] = (0.1 + 0.9 * special.expit(4 * lead)).astype(np.float32)
-        priority[rng.random(len(segment_ids)) >= logged["propensity"]] = -np.inf
-    rows, positions = _expose(priority, sizes, most if logged else shown or most)
+        priority[rng.random(num_rows) >= logged["propensity"]] = -np.inf
+    rows, positions = _shown_rows(priority, sizes, most if logged else shown or most)
 
     def on_shown(values: Any, elsewhere: float) -> np.ndarray:
-        column = np.full(len(segment_ids), elsewhere, np.float32)
+        column = np.full(num_rows, elsewhere, np.float32)
         column[rows] = values
         return column
 
@@ -186,7 +218,7 @@ def simulate(
         columns[label] = on_shown(feedback, 0)
         settings[name] = {"label": label, "kind": kind, "replicas": copies}
 
-    satisfaction = 0.6 * appeal + item_effects.mean(axis=0)[item] + 0.5 * normal(len(segment_ids))
+    satisfaction = 0.6 * appeal + item_effects.mean(axis=0)[item] + 0.5 * normal(num_rows)
     answers = np.digitize(satisfaction[rows] + 0.5 * normal(len(rows)), [0.0, 1.0])
     columns["simulated_answer"] = on_shown(
         np.where(rng.random(len(rows)) < questionnaire_rate, answers, np.nan), np.nan
@@ -221,7 +253,7 @@ def _catalogue(
     return columns, effects.astype(np.float32), is_new
 
 
-def _expose(scores: np.ndarray, sizes: np.ndarray, shown: int) -> tuple[np.ndarray, np.ndarray]:
+def _shown_rows(scores: np.ndarray, sizes: np.ndarray, shown: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows with each request's highest finite scores, and their positions from 1."""
     real = np.arange(sizes.max()) < sizes[:, None]
     padded = np.full(real.shape, np.inf, np.float32)
@@ -239,7 +271,7 @@ def _feedback(
         level = np.log(rate / np.exp(logits).mean())
         return np.float32(level), np.exp(logits + level) * rng.gamma(2.0, 0.5, len(logits))
     level = -logits.mean()
-    for _ in range(12):
+    for _ in range(12):  # A fixed-point iteration, which has converged well before then.
         level += special.logit(rate) - special.logit(special.expit(logits + level).mean())
     return np.float32(level), rng.random(len(logits)) < special.expit(logits + level)
 

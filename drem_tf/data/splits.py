@@ -24,12 +24,15 @@ HELD_OUT = 0.1
 _SPELLINGS = {"train": 0, "training": 0, "test": 2, "testing": 2} | dict.fromkeys(
     ["validation", "valid", "val", "eval", "dev"], 1
 )
-_SAMPLE = 50_000
+_SAMPLE = 50_000  # Requests from which the cut-offs are taken. A share then errs by about 0.002.
 _NEVER = (float("inf"), 0.0)
 
 
 class Cutoffs(NamedTuple):
-    """The (time, draw) from which training requests go to each held-out split instead."""
+    """The (time, draw) from which training requests go to each held-out split instead.
+
+    A request's draw is a uniform number made from the hash of its id.
+    """
 
     validation: tuple[float, float]
     test: tuple[float, float]
@@ -43,23 +46,22 @@ class SplitSummary:
     """
 
     marked: np.ndarray  # [3] requests by their mark; all are "train" when there is no split column.
-    sample: (
-        np.ndarray
-    )  # [S, 3] the time, draw and priority of the training requests with the lowest priorities.
+    sample: np.ndarray  # [S, 3] time, draw and priority of the training requests of lowest priority.
 
     @classmethod
     def of(cls, requests: Requests) -> "SplitSummary":
         several = requests.sizes > 1
-        marked = _request_marks(requests)[several]
+        marked = _marked_splits(requests)[several]
         # The cut-offs are quantiles of the draw too, so the draw must not choose the sample.
         priorities = uniform(mix(requests.keys, 0x71C4E7))
-        places = np.stack([*_places(requests), priorities], axis=1)[several]
-        return cls(np.bincount(marked, minlength=3), _lowest(places[marked == 0]))
+        rows = np.stack([*_sort_keys(requests), priorities], axis=1)[several]
+        return cls(np.bincount(marked, minlength=3), _lowest(rows[marked == 0]))
 
     def merge(self, other: "SplitSummary") -> "SplitSummary":
         return SplitSummary(self.marked + other.marked, _lowest(np.concatenate([self.sample, other.sample])))
 
     def cutoffs(self, config: Config) -> Cutoffs:
+        """Where to cut each held-out split that no request is marked for. Too few requests are refused."""
         lacking = [name for name, count in zip(SPLITS[1:], self.marked[1:], strict=True) if not count]
         count = len(self.sample)
         if count <= len(lacking):
@@ -83,15 +85,15 @@ class SplitSummary:
 
 def split(requests: Requests, cutoffs: Cutoffs) -> dict[str, Requests]:
     """The requests under each name in `SPLITS`. In one chunk of a table, some may be empty."""
-    marked = _request_marks(requests)
-    times, draws = _places(requests)
+    marked = _marked_splits(requests)
+    times, draws = _sort_keys(requests)
     chosen = marked
     for index, (time, draw) in enumerate(cutoffs, start=1):
         chosen = np.where((marked == 0) & ((times > time) | (times == time) & (draws >= draw)), index, chosen)
     return {name: requests.take(np.flatnonzero(chosen == index)) for index, name in enumerate(SPLITS)}
 
 
-def marks(values: pa.Array) -> np.ndarray:
+def indices(values: pa.Array) -> np.ndarray:
     """The index in `SPLITS` of each value of a split column."""
     encoded = values.dictionary_encode()
     words = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary)).to_pylist()
@@ -100,11 +102,12 @@ def marks(values: pa.Array) -> np.ndarray:
     return found
 
 
-def _request_marks(requests: Requests) -> np.ndarray:
+def _marked_splits(requests: Requests) -> np.ndarray:
+    """[R] the index in `SPLITS` that the split column gives each request, or 0 if there is no such column."""
     data = requests.config.data
     if not data.split:
         return np.zeros(len(requests), int)
-    rows = marks(requests.text(data.split))
+    rows = indices(requests.text(data.split))
     first = rows[requests.offsets[:-1]]
     for row in np.flatnonzero(rows != first[requests.segment_ids])[:1]:
         raise InputError(
@@ -114,7 +117,7 @@ def _request_marks(requests: Requests) -> np.ndarray:
     return first
 
 
-def _places(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
+def _sort_keys(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
     """Each request's first time, and a draw from its id. A request with no time comes first."""
     data = requests.config.data
     times = np.zeros(len(requests))
@@ -124,5 +127,5 @@ def _places(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
     return times, uniform(mix(requests.keys, 0x5B117))
 
 
-def _lowest(places: np.ndarray) -> np.ndarray:
-    return places[np.argsort(places[:, 2])[:_SAMPLE]]
+def _lowest(rows: np.ndarray) -> np.ndarray:
+    return rows[np.argsort(rows[:, 2])[:_SAMPLE]]

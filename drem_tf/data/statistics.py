@@ -24,7 +24,8 @@ class FeatureStatistics:
 
     Attributes:
         vocabularies: The known values of each categorical feature, the commonest first.
-        means, variances: Of each task's logits, and of its values under `level_name`.
+        means: Of each task's logits and, under `level_name`, of its values.
+        variances: Of each task's logits.
         edges: Between the quantile bins of each numeric feature. A value's bin is the number of edges that
             are at or below it. Version 1 of the Keras model has none, and moments of a signed log instead.
     """
@@ -53,7 +54,7 @@ class FeatureStatistics:
 
     def codes(self, requests: Requests) -> np.ndarray:
         """[M, F] each row's place in that table, for each feature."""
-        codes = np.empty((len(self.vocabularies) + len(self.edges), requests.table.num_rows), np.int32)
+        codes = np.empty((len(self.vocabularies) + len(self.edges), requests.num_rows), np.int32)
         for f, (name, known) in enumerate(self._value_sets.items()):
             codes[f] = pc.index_in(requests.text(name), value_set=known).fill_null(-1).to_numpy() + 1
         for f, (name, edges) in enumerate(self.edges.items(), len(self.vocabularies)):
@@ -82,12 +83,17 @@ def level_name(task: str) -> str:
     return f"level of {task}"
 
 
+def level_kind(kind: Kind) -> Kind:
+    """The scale of those values. A raw score counts as the probability that it stands for."""
+    return "amount" if kind == "amount" else "probability"
+
+
 @dataclass(frozen=True, eq=False)
 class FeatureCounts:
     """What `FeatureStatistics` are made from. Those of separate chunks merge, in any order."""
 
     config: Config
-    # By column, tables of a value, one of the users who had it, and a part of its number of rows.
+    # For each categorical feature, tables of (value, user, rows). A value's `rows` add up to its count.
     category_users: dict[str, list[pa.Table]]
     sums: np.ndarray  # [3, 2 K] the count, sum and sum of squares of the logits, then of the values
     keys: np.ndarray  # [S] the lowest hashes of rows, which make a fair sample
@@ -134,18 +140,18 @@ class FeatureCounts:
         )
 
     def statistics(self) -> FeatureStatistics:
+        """The statistics of all the rows that were counted."""
         config = self.config
         _, means, squares = self.sums / np.maximum(self.sums[0], 1)
-        names = [*config.tasks, *map(level_name, config.tasks)]
 
-        def rounded(values: np.ndarray) -> dict[str, float]:
+        def rounded(names: Iterable[str], values: np.ndarray) -> dict[str, float]:
             """So that the order of the sums leaves no trace."""
-            return {name: float(f"{value:.7g}") for name, value in zip(names, values, strict=True)}
+            return {name: float(f"{value:.7g}") for name, value in zip(names, values, strict=False)}
 
         return FeatureStatistics(
             {name: self._vocabulary(name) for name in self.category_users},
-            rounded(means),
-            rounded(np.maximum(squares - means**2, 0)),
+            rounded([*config.tasks, *map(level_name, config.tasks)], means),
+            rounded(config.tasks, np.maximum(squares - means**2, 0)),
             {
                 name: _edges(values)
                 for name, values in zip(config.features.numeric, self.sample.T, strict=True)
@@ -172,11 +178,6 @@ def _least_users(config: Config, name: str) -> int:
     return max(least, 2) if config.data.user not in (None, name) else least
 
 
-def level_kind(kind: Kind) -> Kind:
-    """The scale of those values. A raw score counts as the probability that it stands for."""
-    return "amount" if kind == "amount" else "probability"
-
-
 def _compact(parts: list[pa.Table], most: int) -> pa.Table:
     """The same counts of rows, with at most `most` different users for each value."""
     table = pa.concat_tables(parts)
@@ -192,6 +193,7 @@ def _compact(parts: list[pa.Table], most: int) -> pa.Table:
 
 
 def _lowest(keys: np.ndarray) -> np.ndarray:
+    """The indices of the `_SAMPLE` lowest keys."""
     return np.argpartition(keys, _SAMPLE)[:_SAMPLE] if len(keys) > _SAMPLE else np.arange(len(keys))
 
 

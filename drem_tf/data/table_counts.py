@@ -39,14 +39,14 @@ class TableCounts:
             [np.fmax.reduceat(v, starts) > np.fmin.reduceat(v, starts) for v in values], axis=1
         )
         probabilities = {n: requests.numbers(n) for n, t in config.tasks.items() if t.kind == "probability"}
-        counts = [task.weight != 0 or task.max_loss is not None for task in config.tasks.values()]
-        named = filter(columns.roles(config).__contains__, table.column_names)
+        matters = [task.weight != 0 or task.max_loss is not None for task in config.tasks.values()]
+        named = [name for name in columns.roles(config) if name in table.column_names]
         return cls(
             rows=len(table),
             requests=len(requests),
             longest_request=int(requests.sizes.max()),
             one_item_requests=int(np.sum(requests.sizes == 1)),
-            requests_with_a_pair=int(ordered[:, counts].any(axis=1).sum()),
+            requests_with_a_pair=int(ordered[:, matters].any(axis=1).sum()),
             repeated_items=_repeats(requests, config.data.item) if config.data.item else 0,
             shown_rows=int(requests.shown.sum()),
             missing=_counts({name: _missing(table[name]) for name in named}),

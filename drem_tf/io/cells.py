@@ -10,21 +10,7 @@ import pyarrow.compute as pc
 
 from drem_tf.errors import InputError
 
-_MISSING = [
-    "",
-    "nan",
-    "na",
-    "n/a",
-    "#n/a",
-    "<na>",
-    "nat",
-    "null",
-    "(null)",
-    "none",
-    "nil",
-    "undefined",
-    "\\n",
-]
+_MISSING = ["", *r"nan na n/a #n/a <na> nat null (null) none nil undefined \n".split()]  # noqa: SIM905
 _WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y"], "1"),
     **dict.fromkeys(["false", "f", "no", "n"], "0"),
@@ -54,13 +40,13 @@ def refuse(bad: np.ndarray, problem: str) -> None:
         raise BadCell(int(bad.argmax()), problem)
 
 
-def whole(column: pa.ChunkedArray) -> pa.Array:
-    """A column as one array. Older Arrow releases would copy it even if it is one already."""
+def to_array(column: pa.ChunkedArray) -> pa.Array:
+    """A column as one array. Older Arrow releases would copy it even if it has one chunk."""
     if column.num_chunks == 1:
         return column.chunk(0)
     if isinstance(column.type, pa.BaseExtensionType):  # They cannot join these, such as pandas's periods.
         stored = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
-        return pa.ExtensionArray.from_storage(column.type, whole(stored))
+        return pa.ExtensionArray.from_storage(column.type, to_array(stored))
     return column.combine_chunks()
 
 
@@ -125,7 +111,7 @@ def respell(values: pa.Array, decimal: str | None, is_id: bool = False) -> pa.Ar
 
 
 def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str | None:
-    """The mark in the first cells of text columns, where it cannot be a separator of thousands."""
+    """The decimal mark in the first cells of text columns. `1,234` shows none, as it may be a thousand."""
     heads = [decoded(column.slice(0, 2000).combine_chunks()) for column in columns if is_text(column)]
     for mark in ".,":
         pattern = rf"^\s*-?(0[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}))([eE][+-]?\d+)?\s*$"
@@ -145,7 +131,7 @@ def to_numbers(values: pa.Array, decimal: str | None = None) -> np.ndarray:
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     if decimal == ",":
         if pc.any(pc.match_substring_regex(values, r"[^-\d,]")).as_py():
-            values = _ungrouped(values, ".", ",")
+            values = _without_thousands(values, ".", ",")
             refuse(matches(values, r"\d\.\d"), f"written with a decimal point. {_DECIMAL_ADVICE}")
         values = pc.replace_substring(values, ",", ".")
     try:
@@ -155,7 +141,9 @@ def to_numbers(values: pa.Array, decimal: str | None = None) -> np.ndarray:
         encoded = values.fill_null("").dictionary_encode()
         words, indices = encoded.dictionary, encoded.indices
         try:
-            numbers = _spelled_numbers(_ungrouped(words, ",", ".") if decimal == "." else words).take(indices)
+            numbers = _spelled_numbers(_without_thousands(words, ",", ".") if decimal == "." else words).take(
+                indices
+            )
         except BadCell as bad:
             raise BadCell(pc.index(indices, bad.index).as_py(), bad.problem) from None
     return numbers.to_numpy(zero_copy_only=False)
@@ -177,7 +165,7 @@ def is_text(values: pa.Array | pa.Field) -> bool:
     return type in (pa.string(), pa.large_string())
 
 
-def is_binary(values: pa.Array) -> bool:
+def is_binary(values: pa.Array | pa.Field) -> bool:
     """Whether a column holds bytes."""
     return values.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(values.type)
 
@@ -195,18 +183,17 @@ def decoded(values: pa.Array) -> pa.Array:
     return values
 
 
-def _ungrouped(values: pa.Array, separator: str, decimal: str) -> pa.Array:
-    """Without separators of thousands."""
+def _without_thousands(values: pa.Array, separator: str, decimal: str) -> pa.Array:
+    """The same text without separators of thousands."""
     marks = f"[{separator} '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
     grouped = matches(values, rf"^\s*[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?\s*$")
-    return (
-        pc.if_else(grouped, pc.replace_substring_regex(values, marks, ""), values)
-        if grouped.any()
-        else values
-    )
+    if not grouped.any():
+        return values
+    return pc.if_else(grouped, pc.replace_substring_regex(values, marks, ""), values)
 
 
 def _spelled_numbers(values: pa.Array) -> pa.Array:
+    """The slow path of `to_numbers`, for text with spaces, words such as "yes", or a mistake."""
     text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(values)), "\N{MINUS SIGN}", "-")
     words = pa.array(_WORDS.values()).take(pc.index_in(text, value_set=pa.array(list(_WORDS))))
     text = pc.coalesce(words, text)

@@ -17,18 +17,18 @@ import pyarrow.csv
 
 from drem_tf.io import headers, limits
 from drem_tf.io.limits import Unreadable
-from drem_tf.io.pieces import Piece, Wanted
+from drem_tf.io.pieces import Piece, ReadOptions
 from drem_tf.io.text import Lines
 
-_HEAD = 1 << 16
-_ROW_LENGTH = 40  # Characters that are read for each row that is wanted.
+_HEAD = 1 << 16  # Characters in which the separator and the header are sought.
+_ROW_LENGTH = 40  # Characters that are read for each row of a batch.
 _SEPARATORS = "\t;|,\x01"  # On a tie the comma loses, as it also occurs within cells.
 _QUOTE_ADVICE = 'Put a cell that holds a " within quotes, and double that ".'
 
 
-def read_csv(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table]:
+def read_csv(file: BinaryIO, piece: Piece, options: ReadOptions) -> Iterator[pa.Table]:
     """The schema as an empty table, and then the rows."""
-    lines = Lines(file, piece.codec, wanted.encoding)
+    lines = Lines(file, piece.codec, options.encoding)
     head = lines.read(_HEAD)
     if head[257:262] == b"ustar" and b"\0" in head[:257]:
         raise Unreadable("is a tar archive. Unpack it first.")
@@ -39,7 +39,7 @@ def read_csv(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table]
             "your models, and save their predictions as a table."
         )
     separator = _separator(top)
-    rows, ends = _rows(top, separator)
+    rows, ends = _first_rows(top, separator)
     if not rows:
         raise Unreadable("is empty.")
     header = headers.find(rows)
@@ -48,14 +48,15 @@ def read_csv(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table]
 
     block, line = "".join(top[ends[header] :]).encode(), ends[header] + 1
     while block or (block := lines.read(_HEAD)):
-        block = _whole_rows(block, lines, separator, line)
-        yield headers.without_filler(_parse(block, names, separator, line))
+        block = _complete_rows(block, lines, separator, line)
+        yield headers.drop_blank_rows(_parse(block, names, separator, line))
         line = lines.next_line
-        block = lines.read(wanted.rows * _ROW_LENGTH)
+        block = lines.read(options.batch_rows * _ROW_LENGTH)
 
 
-def _rows(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+def _first_rows(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
     """The first rows that hold a value, and how many lines are used up at the end of each."""
+    # Python's reader refuses a very long cell and, before 3.11, a zero byte.
     reader = csv.reader((line[:100_000].replace("\0", "") for line in lines), delimiter=separator)
     rows, ends = [], []
     try:
@@ -71,7 +72,7 @@ def _separator(lines: list[str]) -> str:
     """The one that cuts a header, and the most rows, into the same number of cells."""
 
     def fit(separator: str) -> tuple[bool, int]:
-        rows = [row for row in _rows(lines, separator)[0] if len(row) > 1]
+        rows = [row for row in _first_rows(lines, separator)[0] if len(row) > 1]
         width, count = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
         return any(len(row) == width and headers.all_names(row) for row in rows), count
 
@@ -79,28 +80,28 @@ def _separator(lines: list[str]) -> str:
     return best if fit(best)[1] else " "
 
 
-def _whole_rows(block: bytes, lines: Lines, separator: str, line: int) -> bytes:
+def _complete_rows(block: bytes, lines: Lines, separator: str, line: int) -> bytes:
     """The block with as many more lines as its last quoted cell needs. Stray quotes are refused."""
     if b'"' not in block:
         return block
     end = rf"[{separator}\r\n]"
     opened = r'"(?:[^"]|"")*'
     cell = rf'(?:{opened}" *|[^"{separator}\r\n][^{separator}\r\n]*|)'
-    whole, unfinished = (rf"\A(?:{cell}{end})*{last}\z" for last in (cell, opened))
+    complete, unfinished = (rf"\A(?:{cell}{end})*{last}\z" for last in (cell, opened))
     parts, size = [block], len(block)
     latest = block
-    while not _matches(latest, whole):
+    while not _matches(latest, complete):
         # Spark writes a quote within a cell as \" where others double it.
-        if b'\\"' in latest and _matches(latest.replace(b'\\"', b'""'), whole):
+        if b'\\"' in latest and _matches(latest.replace(b'\\"', b'""'), complete):
             parts[-1] = parts[-1].replace(b'\\"', b'""')
             break
         if not _matches(latest, unfinished):
-            raise Unreadable(_fault(b"".join(parts), None, separator, line))
-        while True:
+            raise Unreadable(_describe_bad_line(b"".join(parts), None, separator, line))
+        while True:  # Lines are added until one has a quote, which may close the cell.
             parts.append(lines.read())
             size += len(parts[-1])
             if not parts[-1] or size > len(block) + limits.MAX_LINE:
-                raise Unreadable(_fault(b"".join(parts), None, separator, line))
+                raise Unreadable(_describe_bad_line(b"".join(parts), None, separator, line))
             if b'"' in parts[-1]:
                 break
         latest = b'"' + parts[-1]
@@ -112,6 +113,7 @@ def _matches(block: bytes, pattern: str) -> bool:
 
 
 def _parse(block: bytes, names: list[str], separator: str, line: int) -> pa.Table:
+    """The rows of a block that starts at the file's `line`. The header's names may repeat."""
     quoted = b'"' in block
     places = [str(at) for at in range(len(names))]
     try:
@@ -133,13 +135,13 @@ def _parse(block: bytes, names: list[str], separator: str, line: int) -> pa.Tabl
     except pa.ArrowInvalid as error:
         if not block.strip():
             return headers.empty_table(names)
-        raise Unreadable(_fault(block, len(names), separator, line)) from error
+        raise Unreadable(_describe_bad_line(block, len(names), separator, line)) from error
     if quoted and len(table) < len(block.strip().splitlines()):
-        _refuse_swallowed_rows(table, block, separator, line)
+        _refuse_rows_within_a_cell(table, block, separator, line)
     return table.rename_columns(names)
 
 
-def _refuse_swallowed_rows(table: pa.Table, block: bytes, separator: str, line: int) -> None:
+def _refuse_rows_within_a_cell(table: pa.Table, block: bytes, separator: str, line: int) -> None:
     """In a file that does not quote, a " that starts one cell and a " that ends a later one join the rows."""
     width = table.num_columns
     for at, column in enumerate(table.columns):
@@ -158,7 +160,7 @@ def _refuse_swallowed_rows(table: pa.Table, block: bytes, separator: str, line: 
             )
 
 
-def _fault(block: bytes, width: int | None, separator: str, line: int) -> str:
+def _describe_bad_line(block: bytes, width: int | None, separator: str, line: int) -> str:
     """Says which line of a block is the first bad one. Arrow counts rows, and not lines."""
     # Python's reader has a limit on cells, so runs of ordinary characters are shortened for it.
     text = re.sub(rf'([^"{separator}\r\n]{{60}})[^"{separator}\r\n]+', r"\1", block.decode())

@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from drem_tf.io import headers, limits
 from drem_tf.io.limits import Unreadable
-from drem_tf.io.pieces import Piece, Wanted
+from drem_tf.io.pieces import Piece, ReadOptions
 
 _BATCH_ROWS = 20_000
 # A formula that a program wrote with no value, which would be read as an empty cell.
 _UNCALCULATED = re.compile(rb'(?<!t="str")><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')
 
 
-def read_excel(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Table]:
+def read_excel(file: BinaryIO, piece: Piece, options: ReadOptions) -> Iterator[pa.Table]:
     """The schema as an empty table, and then the rows."""
     import openpyxl
 
@@ -31,11 +31,11 @@ def read_excel(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Tabl
         raise Unreadable(
             "is a zip archive, and not an .xlsx workbook. Unpack it, or save it as .xlsx or CSV."
         )
-    for part in (part for part in parts if part.filename.startswith("xl/worksheets/")):
-        if _UNCALCULATED.search(archive.read(part)):
-            raise Unreadable(
-                "has formulas that were never calculated. Open it in a spreadsheet, and save it."
-            )
+    if min(part.header_offset for part in parts):
+        raise Unreadable(limits.JOINED)
+    sheets = (archive.read(part) for part in parts if part.filename.startswith("xl/worksheets/"))
+    if any(map(_UNCALCULATED.search, sheets)):
+        raise Unreadable("has formulas that were never calculated. Open it in a spreadsheet, and save it.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It warns of styles and other features that hold no values.
         workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
@@ -53,7 +53,7 @@ def read_excel(file: BinaryIO, piece: Piece, wanted: Wanted) -> Iterator[pa.Tabl
                 cells += [""] * (len(names) - len(cells))
             columns = zip(*(cells for _, cells in batch), strict=True)
             arrays = [pa.array([cell or None for cell in column], pa.string()) for column in columns]
-            yield headers.without_filler(pa.table(arrays, names))
+            yield headers.drop_blank_rows(pa.table(arrays, names))
 
 
 def _only_table(sheets: list[Any]) -> Any:
@@ -84,6 +84,7 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
 
 
 def _text(value: object) -> str:
+    """A cell as CSV would hold it. Excel stores a date as its midnight."""
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
     return "" if value is None else str(value)

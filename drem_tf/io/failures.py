@@ -33,7 +33,7 @@ class AlreadyExists(StorageError):
 
 
 # Each kind with its errno values, the words that the stores' clients use for it, and what the user is told.
-_KINDS = (
+_CAUSES = (
     (
         Full,
         {errno.ENOSPC, errno.EDQUOT, errno.EFBIG},
@@ -59,14 +59,13 @@ _KINDS = (
 
 def explain(error: Exception, action: str) -> StorageError:
     """The error to raise when `action`, such as "read logs.csv", failed with `error`."""
-    said = " ".join(str(getattr(error, "strerror", None) or error).split())[:300]
-    code, described = getattr(error, "errno", None), f"{type(error).__name__}: {said}"
-    for kind, codes, words, reason in _KINDS:
+    message = " ".join(str(getattr(error, "strerror", None) or error).split())[:300]
+    code, described = getattr(error, "errno", None), f"{type(error).__name__}: {message}"
+    for kind, codes, words, reason in _CAUSES:
         if code in codes or re.search(words, described):
-            return kind(
-                f"Cannot {action}: {reason}{'' if kind in (Missing, AlreadyExists) else f' ({said})'}."
-            )
-    return StorageError(f"Cannot {action}: {said.rstrip('.')}.")
+            detail = "" if kind in (Missing, AlreadyExists) else f" ({message})"
+            return kind(f"Cannot {action}: {reason}{detail}.")
+    return StorageError(f"Cannot {action}: {message.rstrip('.')}.")
 
 
 @contextlib.contextmanager

@@ -66,15 +66,18 @@ def find(pattern: Path, keep: Callable[[str], bool] = lambda below: True) -> lis
     kind = _kind(pattern)
     if kind is None and not glob.has_magic(pattern):
         return []
-    root = pattern if kind else os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+    root = pattern if kind else listing.glob_root(pattern)
 
     def kept(path: str) -> bool:
         parts = path.removeprefix(root).lstrip("/").split("/")
         steps = ["/".join(parts[:end]) + "/" for end in range(1, len(parts))] + ["/".join(parts)]
         return all(keep(step) for step in steps if step)
 
-    search = listing.in_store if is_url(pattern) else listing.on_disk
-    return sorted(search(pattern, root, kind, kept), key=lambda file: file.path)
+    if is_url(pattern):
+        found = listing.in_store(pattern, not kind, kept, is_file=kind == "file")
+    else:
+        found = listing.on_disk(pattern, not kind, kept)
+    return sorted(found, key=lambda file: file.path)
 
 
 def fingerprint(found: Iterable[File]) -> str:
@@ -92,8 +95,7 @@ def open(path: Path, size: int | None = None) -> BinaryIO:
     with explained(f"read {path}"):
         if not is_url(path):
             return builtins.open(path, "rb")
-        system, inner = stores.locate(path)
-        return stores.Ranges(os.fspath(path), system.size(inner) if size is None else size)  # type: ignore[return-value]
+        return stores.RemoteFile(os.fspath(path), size)
 
 
 def read(path: Path) -> bytes:
@@ -251,6 +253,7 @@ def remove(path: Path) -> None:
 
 
 def _kind(path: Path) -> str | None:
+    """Either "file", "directory", or None if nothing is there."""
     with contextlib.suppress(Missing), explained(f"read {path}"), contextlib.suppress(NotADirectoryError):
         if not is_url(path):
             os.stat(path)

@@ -9,7 +9,7 @@ import re
 import urllib.parse
 
 from drem_tf.errors import InputError
-from drem_tf.io import files
+from drem_tf.io import files, listing
 from drem_tf.io.failures import Denied
 
 # What a table format keeps beside its data. Such a folder also holds rows that were deleted or replaced.
@@ -29,8 +29,12 @@ _NOT_DATA = re.compile(
     r"|thumbs\.db|(md5|sha\d+)sums|~\$.*|(success|done)",
     re.IGNORECASE,
 )
+# Spark, Hive and their like start the names of their own folders with _, and so do some people.
+_ENGINE_FOLDER = re.compile(
+    r"_(.*(temp|tmp|staging|scratch|metadata|manifest|checkpoint).*|delta_log|change_data|logs|schemas?|versions)"
+)
 _UNFINISHED = re.compile(r".*\.(tmp|temp|part|partial|inprogress|crdownload|_COPYING_)")
-_FORM = re.compile(
+_EXTENSIONS = re.compile(
     r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|orc|feather|arrow|xlsx|gz|zstd?|bz2|xz|snappy|bak|old))+$",
     re.IGNORECASE,
 )
@@ -40,19 +44,16 @@ _logger = logging.getLogger(__name__)
 
 def table_files(pattern: str) -> list[files.File]:
     """The files of the table that a path or a glob names, in order of path."""
-    hidden_logs = []
+    table_formats = []
 
     def keep(below: str) -> bool:
-        hidden_logs.extend(_table_logs(below))
-        folder, name = os.path.split(below)
-        if name.startswith("_") and _is_hidden(name) and _FORM.search(name) and not _is_hidden(folder):
-            _logger.warning("Leaving out %s, whose name starts with _", below)
+        table_formats.extend(_table_formats(below))
         return not _is_hidden(below)
 
     found = files.find(pattern, keep)
     if [file.path for file in found] == [pattern]:
         return found
-    _refuse_table_formats(pattern, hidden_logs)
+    _refuse_table_formats(pattern, table_formats)
     kept = []
     for file in found:
         name = os.path.basename(file.path)
@@ -90,40 +91,45 @@ def would_hold(pattern: str, path: str) -> bool:
     """Whether a new file at `path` would be one of the `table_files` of a folder or a glob."""
     root = _root(pattern)
     start, target = (each if files.is_url(each) else os.path.realpath(each) for each in (root or ".", path))
-    if not target.startswith(f"{start.rstrip('/')}/") or _is_hidden(
-        below := target[len(start) :].lstrip("/")
-    ):
+    below = target[len(start) :].lstrip("/")
+    if not target.startswith(f"{start.rstrip('/')}/") or _is_hidden(below):
         return False
-    parts, wanted = below.split("/"), pattern.removeprefix(root).strip("/")
-    if "**" in wanted:
-        return fnmatch.fnmatchcase(below, wanted.replace("**/", "*"))
-    steps = wanted.split("/") if wanted else []
+    parts, rest = below.split("/"), pattern.removeprefix(root).strip("/")
+    if "**" in rest:
+        return fnmatch.fnmatchcase(below, rest.replace("**/", "*"))
+    steps = rest.split("/") if rest else []
     return len(steps) <= len(parts) and all(map(fnmatch.fnmatchcase, parts, steps))
 
 
 def _root(pattern: str) -> str:
     """The folder in which the search starts."""
     if glob.has_magic(pattern) and (files.is_url(pattern) or not os.path.exists(pattern)):
-        return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+        return listing.glob_root(pattern)
     return pattern.rstrip("/")
 
 
 def _is_hidden(below: str) -> bool:
-    return any(part.startswith((".", "_")) and "=" not in part for part in below.split("/"))
+    """Whether a path is a tool's own, such as `.git/`, `_temporary/` or `_SUCCESS`. `_a.csv` is a table."""
+    *folders, name = ("" if "=" in part else part for part in below.split("/"))
+    is_marker = name.startswith("_") and not _EXTENSIONS.search(name)
+    has_dot = any(part.startswith(".") for part in (*folders, name))
+    return is_marker or has_dot or any(map(_ENGINE_FOLDER.fullmatch, folders))
 
 
-def _table_logs(below: str) -> list[str]:
+def _table_formats(below: str) -> list[str]:
+    """The table format to whose log a path belongs, if any."""
     return [name for name, mark in _TABLE_LOGS.items() if re.search(rf"(^|/){mark}$", below)]
 
 
 def _refuse_table_formats(pattern: str, names: list[str]) -> None:
     """A glob or a partition's folder does not reach the log, so that is also sought at the table's top."""
     root = files.absolute(_root(pattern))
-    tops = {root, re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", root)} - {"" if glob.has_magic(pattern) else root}
+    tops = {root, re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", root)}
+    tops.discard("" if glob.has_magic(pattern) else root)  # A folder's own listing has been seen.
     for folder in (f"{top}/{name}" for top in tops if not top.endswith("/") for name in _LOG_FOLDERS):
         with contextlib.suppress(Denied):  # A user may be let into one partition alone.
             for child in files.children(folder):
-                names += _table_logs(f"{os.path.basename(folder)}/") + _table_logs(f"metadata/{child}")
+                names += _table_formats(f"{os.path.basename(folder)}/") + _table_formats(f"metadata/{child}")
     if names:
         raise InputError(
             f"{pattern} is in the {names[0]} table format, whose files also hold rows that were deleted or "
@@ -134,7 +140,7 @@ def _refuse_table_formats(pattern: str, names: list[str]) -> None:
 def _refuse_copies(found: list[files.File]) -> None:
     first: dict[str, str] = {}
     for file in found:
-        if (other := first.setdefault(_FORM.sub("", file.path.rstrip("~")), file.path)) != file.path:
+        if (other := first.setdefault(_EXTENSIONS.sub("", file.path.rstrip("~")), file.path)) != file.path:
             raise InputError(
                 f"{other} and {file.path} look like one table in two forms, whose rows would count twice. "
                 "Remove or rename one, or give a glob that names only one."
@@ -146,5 +152,6 @@ def _is_prose(file: files.File) -> bool:
     if file.size > 1 << 20:
         return False
     text = files.read(file.path).replace(b"\0", b"")
-    in_cells = re.search(rb'(?m)[,;\t|\x01] ?"?-?[\d.]+"?([,;\t|\x01]|\r?$)|(^|\s)"?-?0[.,]\d', text)
-    return not in_cells and len(re.findall(rb"(?<!\S)-?\d+\.\d+(?![^\s,;|])", text)) < 2
+    in_cell = re.search(rb'(?m)[,;\t|\x01] ?"?-?[\d.]+"?([,;\t|\x01]|\r?$)|(^|\s)"?-?0[.,]\d', text)
+    between_spaces = re.findall(rb"(?<!\S)-?\d+\.\d+(?![^\s,;|])", text)  # One may be a version's number.
+    return not in_cell and len(between_spaces) < 2

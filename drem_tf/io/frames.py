@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from drem_tf.errors import InputError
-from drem_tf.io.pieces import plain
+from drem_tf.io.pieces import normalize
 
 
 def to_arrow(source: Any, needed: Collection[str]) -> pa.Table:
@@ -22,15 +22,15 @@ def to_arrow(source: Any, needed: Collection[str]) -> pa.Table:
             f"Expected a path, a pandas DataFrame or an Arrow table, not {type(source).__name__}."
         )
     columns = [(str(name), source.iloc[:, at]) for at, name in enumerate(source.columns)]
-    own = {plain(name) for name, _ in columns}
+    own = {normalize(name) for name, _ in columns}
     for at, name in enumerate(source.index.names):
-        if name is not None and plain(str(name)) not in own:
+        if name is not None and normalize(str(name)) not in own:
             columns.append((str(name), source.index.get_level_values(at).to_series()))
-    wanted = set(map(plain, needed))
-    lacking = wanted - {plain(name) for name, _ in columns}
+    wanted = set(map(normalize, needed))
+    lacking = wanted - {normalize(name) for name, _ in columns}
     arrays = []
     for name, values in columns:
-        if plain(name) in wanted or (lacking and _has_fields(_first(values))):
+        if normalize(name) in wanted or (lacking and _has_fields(_first(values))):
             arrays.append(_array(name, values))
         else:
             arrays.append(pa.nulls(len(source)))

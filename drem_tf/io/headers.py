@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drem_tf.io.limits import Unreadable
-from drem_tf.io.pieces import plain
+from drem_tf.io.pieces import normalize
 
-ROWS = 50  # How many rows `find` should be shown.
+ROWS = 50  # How many of a file's first rows `find` needs.
 
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _FRACTION = re.compile(r"\s*-?(0[.,]\d+|\d+\.\d{3,})([eE][-+]?\d+)?\s*")
@@ -17,8 +17,9 @@ _FRACTION = re.compile(r"\s*-?(0[.,]\d+|\d+\.\d{3,})([eE][-+]?\d+)?\s*")
 
 def find(rows: Sequence[Sequence[str]]) -> int:
     """The place of the header among a file's first rows that are not empty. Those above it are a title."""
-    filled = [[plain(cell) for cell in row if cell.strip()] for row in rows]
+    filled = [[normalize(cell) for cell in row if cell.strip()] for row in rows]
     widest = max(map(len, filled))
+    # It is the first row that is over half filled, unless a wider row of names follows at once.
     place = next(at for at, row in enumerate(filled) if 2 * len(row) > widest)
     if filled[place + 1 :] and len(filled[place + 1]) > len(filled[place]) and all_names(filled[place + 1]):
         place += 1
@@ -47,7 +48,7 @@ def empty_table(names: Sequence[str]) -> pa.Table:
     return pa.table([pa.array([], pa.string())] * len(names), list(names))
 
 
-def without_filler(table: pa.Table) -> pa.Table:
+def drop_blank_rows(table: pa.Table) -> pa.Table:
     """A table of text without its empty rows, and without the header where joined files repeat it."""
     blank = repeated = None
     for name, column in zip(table.column_names, table.columns, strict=True):

@@ -6,6 +6,10 @@ MAX_LINE = 64 << 20  # Characters of one row of a text file.
 MAX_RATIO = 200
 FREE_BYTES = 256 << 20
 
+JOINED = (
+    "is several files joined end to end, which its format does not allow. Put them in one folder instead."
+)
+
 
 class Unreadable(Exception):
     """A file cannot be read as a table. The message completes a sentence that starts with its path."""

@@ -1,8 +1,4 @@
-"""The two searches behind `files.find`.
-
-Each takes a path or a glob, the `root` folder at which the search starts, the pattern's own `kind` ("file",
-"directory", or None for a glob), and a test of which paths are `kept`.
-"""
+"""The search behind `files.find`, on a disk and in a store."""
 
 import glob
 import os
@@ -26,51 +22,55 @@ class File:
     stamp: str
 
 
-def on_disk(pattern: str, root: str, kind: str | None, kept: Callable[[str], bool]) -> Iterable[File]:
-    """Follows links, and gives each real file once."""
-    found: dict[tuple[int, int | str], File] = {}
-    entered = set()
-    matches = [pattern] if kind else glob.glob(pattern, recursive=True)
-    start = os.path.realpath(root)
+def glob_root(pattern: str) -> str:
+    """The deepest folder of a glob whose path has no wildcard."""
+    return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
 
-    def linked(path: str) -> bool:
-        return os.path.realpath(path) != os.path.normpath(f"{start}/{path.removeprefix(root)}")
+
+def on_disk(pattern: str, is_glob: bool, keep: Callable[[str], bool]) -> Iterable[File]:
+    """Follows links, and gives each real file once. `keep` is asked about each file and each folder."""
+    root = glob_root(pattern) if is_glob else pattern
+    matches = glob.glob(pattern, recursive=True) if is_glob else [pattern]
+    real_root = os.path.realpath(root)
+
+    def has_link(path: str) -> bool:
+        return os.path.realpath(path) != os.path.normpath(f"{real_root}/{path.removeprefix(root)}")
 
     # Paths with no link come first, so that they name the files.
-    links = deque(sorted(filter(linked, matches)))
-    plain = deque(sorted(set(matches) - set(links)))
-    while plain or links:
-        path = (plain or links).popleft()
-        folder = os.path.isdir(path)
-        if not kept(os.path.join(path, "") if folder else path):
+    linked = deque(sorted(filter(has_link, matches)))
+    direct = deque(sorted(set(matches) - set(linked)))
+    seen = set()
+    while direct or linked:
+        path = (direct or linked).popleft()
+        is_folder = os.path.isdir(path)
+        if not keep(os.path.join(path, "") if is_folder else path):
             continue
         with explained(f"read {path}"):
             status = os.stat(path)
-            identity = (status.st_dev, status.st_ino or os.path.realpath(path))
-            if not folder:
-                found.setdefault(identity, File(path, status.st_size, str(status.st_mtime_ns)))
-            elif identity not in entered:
-                entered.add(identity)
-                for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-                    (links if entry.is_symlink() else plain).append(entry.path)
-    return found.values()
+            if (identity := (status.st_dev, status.st_ino or os.path.realpath(path))) in seen:
+                continue
+            seen.add(identity)
+            for entry in sorted(os.scandir(path), key=lambda entry: entry.name) if is_folder else ():
+                (linked if entry.is_symlink() else direct).append(entry.path)
+        if not is_folder:
+            yield File(path, status.st_size, str(status.st_mtime_ns))
 
 
-def in_store(pattern: str, root: str, kind: str | None, kept: Callable[[str], bool]) -> Iterable[File]:
+def in_store(pattern: str, is_glob: bool, keep: Callable[[str], bool], is_file: bool) -> Iterable[File]:
     """Makes one flat listing, which a store gives a thousand names at a time."""
-    system, inner = stores.locate(pattern)
-    start = stores.locate(root)[1]
+    root = glob_root(pattern) if is_glob else pattern
+    (system, inner), start = stores.locate(pattern), stores.locate(root)[1]
     # With the start of the glob's names, BUCKET/logs-* does not list the whole bucket.
-    prefix = "" if kind else re.split(r"[*?\[]", inner.removeprefix(f"{start}/"))[0]
+    prefix = re.split(r"[*?\[]", inner.removeprefix(f"{start}/"))[0] if is_glob else ""
     options = {"prefix": prefix} if prefix and stores.in_object_store(pattern) else {}
     with explained(f"list {pattern}"):
-        listed = {inner: system.info(inner)} if kind == "file" else system.find(start, detail=True, **options)
-    named = re.compile("" if kind else fsspec.utils.glob_translate(inner))
+        listed = {inner: system.info(inner)} if is_file else system.find(start, detail=True, **options)
+    matching = re.compile(fsspec.utils.glob_translate(inner) if is_glob else "")
     for name, info in listed.items():
         path = root.rstrip("/") + name.removeprefix(start)
-        above = [name[: slash.start()] for slash in re.finditer("/|$", name)]
+        with_folders = [name[: slash.start()] for slash in re.finditer("/|$", name)]
         # Some tools leave an empty object to stand for a folder.
-        folder = info["type"] != "file" or name.endswith(("/", "_$folder$"))
-        if not folder and any(map(named.match, above)) and kept(path):
-            stamp = [info.get(key) for key in ("ETag", "etag", "generation", "mtime", "created")]
-            yield File(path, info["size"], str(next(filter(None, stamp), "")))
+        is_folder = info["type"] != "file" or name.endswith(("/", "_$folder$"))
+        if not is_folder and any(map(matching.match, with_folders)) and keep(path):
+            stamps = (info.get(key) for key in ("ETag", "etag", "generation", "mtime", "created"))
+            yield File(path, info["size"], str(next(filter(None, stamps), "")))

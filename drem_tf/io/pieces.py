@@ -1,4 +1,4 @@
-"""What a format's reader is given: the part of a file to read, and what is wanted from it."""
+"""What a format's reader is given: the part of a file to read, and which of its columns."""
 
 import functools
 import unicodedata
@@ -23,7 +23,7 @@ class Piece:
         codec: The compression of a text file.
         row_groups: The row groups of a Parquet file.
         first_row: How many of the file's rows come before these.
-        known: What is costly to find out twice, such as the `schema`.
+        cache: What is costly to find out twice, such as the `schema`.
     """
 
     path: str
@@ -34,56 +34,57 @@ class Piece:
     codec: str | None = None
     row_groups: tuple[int, ...] = ()
     first_row: int = 0
-    known: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    cache: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
-    def untyped(self) -> bool:
+    def is_untyped(self) -> bool:
         """Whether every cell arrives as text, whatever it stands for."""
         return self.format in ("csv", "excel")
 
-    def values(self, column: str) -> int:
+    def num_values(self, column: str) -> int:
         """About how many values a column has in the piece, which is more than `rows` if it is in a list."""
-        return round(self.rows * self.known.get("lengths", {}).get(plain(column).rpartition(".")[2], 1))
+        per_row = self.cache.get("values_per_row", {})
+        return round(self.rows * per_row.get(normalize(column).rpartition(".")[2], 1))
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """What to read.
+class ReadOptions:
+    """How to read a piece.
 
     Attributes:
-        rows: The most rows in a batch, where the format lets that be chosen.
-        columns: The `plain` names of the columns that are needed, or None for all.
-        encoding: That of a text file, if it is not UTF-8.
+        batch_rows: The most rows in a batch, where the format lets that be chosen.
+        columns: The normalized names of the columns that are needed, or None for all.
+        encoding: The encoding of a text file, if it is not UTF-8.
         as_json: The keys of a JSON file whose values are to stay JSON text.
     """
 
-    rows: int
+    batch_rows: int
     columns: frozenset[str] | None = None
     encoding: str | None = None
     as_json: frozenset[str] = frozenset()
 
-    def places(self, schema: pa.Schema) -> list[int]:
+    def positions(self, schema: pa.Schema) -> list[int]:
         """The positions of the columns that are needed, or that have a needed one nested in them.
 
-        Failing any, it gives the first, so that the rows can still be counted.
+        If there is none, it gives the first column's, so that the rows can still be counted.
         """
-        names = [names_in(column) for column in schema]
+        names = map(names_in, schema)
         return [at for at, own in enumerate(names) if self.columns is None or own & self.columns] or [0]
 
 
 @functools.lru_cache(1 << 12)
-def plain(name: str) -> str:
-    """A column's name without its letter case and stray spaces."""
+def normalize(name: str) -> str:
+    """A column's name in lower case, with `_` for the spaces between its words."""
     return "_".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def names_in(column: pa.Field, depth: int = 1) -> set[str]:
-    """The `plain` names of a column and of the fields in it. A field goes by `pctr` and by `items.pctr`."""
+    """The normalized names of a column and of the fields in it. A field goes by `pctr` and `items.pctr`."""
     limits.check_depth(depth)
-    name, type = plain(column.name), column.type
+    name, type = normalize(column.name), column.type
     if is_list(type):
         return names_in(pa.field(name, type.value_type), depth + 1)
-    fields = [type[at] for at in range(type.num_fields)] if pa.types.is_struct(type) else []
+    fields = type if pa.types.is_struct(type) else []
     inner = {each for child in fields for each in names_in(child, depth + 1)}
     return {name, *inner, *(f"{name}.{each}" for each in inner)}
 

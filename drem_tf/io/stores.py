@@ -1,10 +1,8 @@
 """URLs as fsspec's file systems see them. Callers use `files`, which builds on this."""
 
-import io
 import os
 import re
 import uuid
-from typing import Any
 
 import fsspec
 
@@ -17,11 +15,7 @@ Path = str | os.PathLike[str]
 _PROTOCOLS = {"s3a": "s3", "minio": "s3", "gs": "gcs"}
 _INSTALLS = {"s3": "drem_tf[s3]", "gcs": "drem_tf[gcs]"}
 # A listing is never cached, as other processes write there too.
-_OPTIONS = {
-    "s3": {"use_listings_cache": False},
-    "gcs": {"use_listings_cache": False},
-    "abfs": {"use_listings_cache": False},
-}
+_OPTIONS = {protocol: {"use_listings_cache": False} for protocol in ("s3", "gcs", "abfs")}
 
 
 def is_url(path: Path) -> bool:
@@ -51,46 +45,34 @@ def locate(path: Path) -> tuple[fsspec.AbstractFileSystem, str]:
 
 
 def in_object_store(path: Path) -> bool:
-    """There an upload appears only once it is complete, and a folder is no more than a prefix."""
+    """Whether a URL is of a store in which an upload appears whole, and a folder is only a prefix."""
     return os.fspath(path).startswith(("s3:", "s3a:", "minio:", "gs:", "gcs:", "abfs:"))
 
 
-class Ranges(io.RawIOBase):
-    """An object in a store, of which each read fetches one range."""
+class RemoteFile(fsspec.spec.AbstractBufferedFile):
+    """An object in a store, of which each read fetches one range and no more.
 
-    def __init__(self, path: str, size: int) -> None:
-        self._path, self._size, self._at = path, size, 0
-        self._system, self._inner = locate(path)
+    Attributes:
+        failure: The error with which a read failed, if one has.
+    """
 
-    def readable(self) -> bool:
-        return True
+    def __init__(self, url: str, size: int | None) -> None:
+        self._url = url
+        self.failure: InputError | None = None
+        super().__init__(*locate(url), cache_type="none", size=size)
 
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def read(self, size: int | None = -1) -> bytes:
-        end = self._size if size is None or size < 0 else min(self._at + size, self._size)
-        if end <= self._at:
-            return b""
-        with explained(f"read {self._path}"):
-            # Asking for a byte past the end shows a file that has grown since it was listed.
-            content = self._system.cat_file(self._inner, start=self._at, end=end + (end == self._size))
-        if len(content) != end - self._at:
-            raise StorageError(f"Cannot read {self._path}: it changed while it was being read.")
-        self._at = end
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        end = min(end, self.size)
+        try:
+            with explained(f"read {self._url}"):
+                # Asking for a byte past the end shows a file that has grown since it was listed.
+                content = self.fs.cat_file(self.path, start=start, end=end + (end == self.size))
+            if len(content) != end - start:
+                raise StorageError(f"Cannot read {self._url}: it changed while it was being read.")
+        except InputError as error:
+            self.failure = error
+            raise
         return content
-
-    def readall(self) -> bytes:
-        return self.read()
-
-    def readinto(self, buffer: Any) -> int:
-        content = self.read(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
 
 
 def upload(partial: str, path: Path) -> None:

@@ -21,7 +21,7 @@ _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%
 _CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "T%H:%M:%S")
 _ISO = r"""CASE WHEN regexp_matches(t, '^\d{4}[-/.]')
     THEN try_cast(replace(t[:8], '.', '-') || t[9:] AS TIMESTAMPTZ) END"""
-_SPELLED = "try_strptime(t, getvariable('formats'))::TIMESTAMPTZ"
+_STRPTIME = "try_strptime(t, getvariable('formats'))::TIMESTAMPTZ"
 _ADVICE = 'Set data.time_format to "DMY", "MDY" or "YMD", or to a pattern such as "%d/%m/%Y %H:%M".'
 
 
@@ -46,10 +46,9 @@ def to_times(values: pa.Array, decimal: str | None, time_format: str | None) -> 
         texts = pc.replace_substring_regex(texts, r"^(\d(\d\d)+)$", r"0\1")
         if pa.types.is_floating(values.type):
             texts = pc.replace_substring_regex(texts, r"^(\d+\.\d)$", r"\10")
-        readings = _parse(texts, _SPELLED, [time_format])[None]
-        if (
-            numbers is not None and np.isnan(readings).all()
-        ):  # The pattern is meant for the table's text files.
+        readings = _parse(texts, _STRPTIME, [time_format])[None]
+        # The pattern may be meant for the table's other files.
+        if numbers is not None and np.isnan(readings).all():
             return numbers
     else:
         readings = _readings(texts, [time_format] if time_format else list(ORDERS))
@@ -60,40 +59,58 @@ def to_times(values: pa.Array, decimal: str | None, time_format: str | None) -> 
     return earliest[indices]
 
 
-def settle(parts: Iterable[pa.Array], decimal: str | None, column: str) -> str | None:
-    """The one order in which a whole column's dates can be read, if they need one and there is only one.
+def infer_order(batches: Iterable[pa.Array], decimal: str | None) -> str | None:
+    """The one key of `ORDERS` by which a whole column's dates can be read, if they need one and have one.
 
-    It takes no more of the column's `parts` than it needs, which is usually the first.
+    It takes no more of the column's `batches` than it needs, which is usually the first.
     """
-    orders, dates = list(ORDERS), np.zeros(0)
-    for values in map(cells.decoded, parts):
+    orders = list(ORDERS)
+    for values in map(cells.decoded, batches):
         if pa.types.is_temporal(values.type):
             return None
         if (numbers := _numbers(values, decimal)) is not None:
-            numbers = numbers[~np.isnan(numbers)]
-            if not _as_dates(numbers[:100]) or not _as_dates(dates := np.union1d(dates, numbers)):
-                return None
-            continue
-        readings = _readings(_distinct(values)[0], orders)
-        known = ~np.isnan(readings)
-        if len(orders) == len(ORDERS) and (readings == readings[0])[:, known.any(axis=0)].all():
+            if np.isnan(numbers).all():
+                continue
             return None
-        orders = [order for order, own in zip(orders, known, strict=True) if (own == known.any(axis=0)).all()]
+        readings = _readings(_distinct(values)[0], orders)
+        readable = ~np.isnan(readings)
+        is_time = readable.any(axis=0)
+        if len(orders) == len(ORDERS) and (readings == readings[0])[:, is_time].all():
+            return None
+        orders = [order for order, own in zip(orders, readable, strict=True) if (own == is_time).all()]
         if len(orders) < 2:
             return next(iter(orders), None)
-    for pattern, days in _as_dates(dates).items():
-        if (np.diff(days) < 0).any():
-            raise InputError(
-                f"The times in column {column!r} are ambiguous. They may be dates such as {dates[-1]:.14g}, "
-                f'which do not sort as numbers. Set data.time_format to a pattern such as "{pattern}", '
-                f'or to "{NUMBER}".'
-            )
     return None
+
+
+def refuse_unsortable(times: np.ndarray, column: str, time_format: str | None) -> None:
+    """Refuses numbers whose order is not that of the times that they stand for."""
+    times = times[~np.isnan(times)]
+    if not time_format and len(times) and _as_dates(times[:100]):
+        for pattern, days in _as_dates(distinct := np.unique(times)).items():
+            if (np.diff(days) < 0).any():
+                raise InputError(
+                    f"The times in column {column!r} are ambiguous. They may be dates such as "
+                    f"{distinct[-1]:.14g}, which do not sort as numbers. Set data.time_format to a pattern "
+                    f'such as "{pattern}", or to "{NUMBER}".'
+                )
+    # From 2001 to 2096, seconds since 1970 go from 1e9 to 4e9. A finer unit is 1,000 times as many or more.
+    recent = times[times >= 1e9]
+    if len(recent) and recent.max() > 250 * recent.min():
+        thousands, rest = np.divmod(np.log10(recent), 3)
+        if (rest < np.log10(4)).all():
+            coarse, fine = recent[thousands.argmin()], recent[thousands.argmax()]
+            raise InputError(
+                f"The times in column {column!r} are in several units, such as {coarse:.0f} and {fine:.0f} "
+                "since 1970, so they cannot be put in order. Give them one unit. Dates and timestamps count "
+                "as seconds."
+            )
 
 
 def _as_dates(numbers: np.ndarray) -> dict[str, np.ndarray]:
     """The patterns that do not start with the year and fit all of the numbers, with the days they give."""
     found = {}
+    # Each layout, with the numbers' digits down to the year, and the power of ten that the year takes up.
     for pattern, digits, years in [
         ("{}.{}", np.where(np.abs(numbers * 100 - (numbers * 100).round()) < 1e-3, numbers * 100, 0), 1),
         ("{}{}", numbers, 1),
@@ -113,6 +130,7 @@ def _as_dates(numbers: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _numbers(values: pa.Array, decimal: str | None) -> np.ndarray | None:
+    """The values as numbers, or None if some are not."""
     try:
         cells.to_numbers(values[:100], decimal)  # Most text is not numbers, and that is slow to find for all.
         return cells.to_numbers(values, decimal).astype(np.float64)
@@ -121,6 +139,7 @@ def _numbers(values: pa.Array, decimal: str | None) -> np.ndarray | None:
 
 
 def _distinct(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct values as text, and each row's index among them."""
     encoded = cells.to_text(values).dictionary_encode()
     return pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
 
@@ -131,15 +150,16 @@ def _readings(texts: pa.Array, orders: list[str]) -> np.ndarray:
     def formats(dates: Iterable[str]) -> list[str]:
         return [date + clock for date in dates for clock in _CLOCKS]
 
-    clear = _parse(texts, f"coalesce({_ISO}, {_SPELLED})", [*formats(_NAMED_MONTHS), "%Y%m%dT%H%M%S"])
-    readings = np.tile(clear, (len(orders), 1))
-    if (rest := np.isnan(clear)).any():
+    unambiguous = _parse(texts, f"coalesce({_ISO}, {_STRPTIME})", [*formats(_NAMED_MONTHS), "%Y%m%dT%H%M%S"])
+    readings = np.tile(unambiguous, (len(orders), 1))
+    if (rest := np.isnan(unambiguous)).any():
         for reading, order in zip(readings, orders, strict=True):
-            reading[rest] = _parse(pc.filter(texts, rest), _SPELLED, formats(ORDERS[order]))
+            reading[rest] = _parse(pc.filter(texts, rest), _STRPTIME, formats(ORDERS[order]))
     return readings
 
 
 def _parse(texts: pa.Array, expression: str, formats: list) -> np.ndarray:
+    """Seconds since 1970, by a DuckDB expression over the text `t` and the variable `formats`."""
     import duckdb
 
     with sql.connect() as database:

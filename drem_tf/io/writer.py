@@ -59,9 +59,9 @@ def write(tables: Iterable[pa.Table], file: BinaryIO, name: str) -> None:
                 file.write(_bytes(_csv_lines(batch, separator) if format == "csv" else _json_lines(batch)))
 
 
-def as_json(values: pa.Array) -> pa.Array:
+def to_json(values: pa.Array) -> pa.Array:
     """Each value as JSON text. JSON has no NaN, so that becomes null."""
-    text = _spelled(values)
+    text = _to_text(values)
     type = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
     if pa.types.is_floating(type):
         return pc.replace_substring(pc.if_else(pc.equal(text, "nan"), None, text), "inf", "Infinity")
@@ -69,7 +69,7 @@ def as_json(values: pa.Array) -> pa.Array:
     if any(is_kind(type) for is_kind in bare):
         return text
     if cells.matches(text, r'["\\\x00-\x1f]').any():
-        return _json(text)
+        return _encode_json(text)
     return pc.binary_join_element_wise('"', text, '"', "")
 
 
@@ -87,12 +87,12 @@ def _without_dictionaries(table: pa.Table) -> pa.Table:
     """A Feather file has one dictionary for a column, and each batch may bring its own."""
     for at, field in enumerate(table.schema):
         if pa.types.is_dictionary(field.type):
-            table = table.set_column(at, field.name, cells.whole(table.column(at)).dictionary_decode())
+            table = table.set_column(at, field.name, cells.to_array(table.column(at)).dictionary_decode())
     return table
 
 
 def _csv_lines(batch: pa.RecordBatch, separator: str) -> pa.Array:
-    texts = [_spelled(values) for values in batch.columns]
+    texts = [_to_text(values) for values in batch.columns]
     lines = pc.binary_join_element_wise(*(_csv_cells(text, separator) for text in texts), separator)
     return pc.binary_join_element_wise(lines, "\n", "")
 
@@ -110,16 +110,16 @@ def _csv_cells(text: pa.Array, separator: str) -> pa.Array:
 def _json_lines(batch: pa.RecordBatch) -> pa.Array:
     parts: list[Any] = []
     for at, (field, values) in enumerate(zip(batch.schema, batch.columns, strict=True)):
-        text = values if field.metadata == JSON_TEXT else as_json(values)
+        text = values if field.metadata == JSON_TEXT else to_json(values)
         key = json.dumps(field.name or f"c{at}", ensure_ascii=False)
         parts += [f"{',' if at else '{'}{key}:", text.fill_null("null")]
     return pc.binary_join_element_wise(*parts, "}\n", "")
 
 
-def _spelled(values: pa.Array) -> pa.Array:
+def _to_text(values: pa.Array) -> pa.Array:
     """Values as text that loses nothing. Lists and structs become JSON, and zoned times UTC."""
     if pa.types.is_nested(values.type):
-        return _json(values)
+        return _encode_json(values)
     values = cells.decoded(values)
     if pa.types.is_floating(values.type):
         text, numbers = values.cast(pa.string()), values.to_numpy(zero_copy_only=False)
@@ -134,7 +134,7 @@ def _spelled(values: pa.Array) -> pa.Array:
     return cells.binary_as_text(values) if cells.is_binary(values) else values.cast(pa.string())
 
 
-def _json(values: pa.Array) -> pa.Array:
+def _encode_json(values: pa.Array) -> pa.Array:
     def other(value: object) -> str:
         return cells.spell_bytes(value) if isinstance(value, bytes) else str(value)
 

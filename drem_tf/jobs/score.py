@@ -19,11 +19,11 @@ from drem_tf.data import columns, grouping, logs, passthrough
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
 from drem_tf.io import files, folders, frames, reader, spill, writer
-from drem_tf.io.pieces import Piece, plain
+from drem_tf.io.pieces import Piece, normalize
 
 ROW = "\0row"  # No user's column has this name.
 
-# A feature's rare values are always unseen, but not so many of them.
+# The share of a feature's values that must be new to the model for a warning. Rare values always are.
 _NEARLY_ALL = 0.9
 
 _logger = logging.getLogger(__name__)
@@ -49,30 +49,42 @@ class TrainedModel:
     def score(self, table: Any, explain: bool = False, weights: Mapping[str, float] | None = None) -> Any:
         """Scores each row of a table, and ranks it within its request.
 
+        The scores are those that the served model and `drem score` give. A higher one is better, and they can
+        be compared only within a request.
+
         Args:
             table: A pandas DataFrame or an Arrow table with the request's id and the model's inputs. It needs
                 no labels, and its rows may come in any order.
             explain: Whether to add `share_<task>` for each task and `remainder`, which add up to the score.
-            weights: Other weights for some tasks, such as `{"pltr": 3}`. No training is needed for them.
+            weights: Other weights for some tasks, such as `{"pltr": 3}`. The default model takes them
+                without training.
 
         Returns:
             The columns `score` and `rank` (1 is the best), in the table's row order. For a DataFrame they are
             a DataFrame with its index. A row that holds a whole request in lists gets a row per candidate.
+
+        Example:
+            >>> logs = drem_tf.simulate(300, tasks=2)
+            >>> model = drem_tf.load(drem_tf.fit(logs.table, logs.config, "model").model)
+            >>> frame = logs.table.to_pandas()
+            >>> scored = frame.join(model.score(frame, weights={"pvtr": 3}))
+            >>> len(scored[scored["rank"] == 1])  # The best item of each request.
+            300
         """
         if weights is not None:
             return TrainedModel(self.folder, self._weights | dict(weights)).score(table, explain)
-        stored = frames.to_arrow(table, [*self.config.inputs, *self._identifiers()])
-        config = self._reading_config(stored.column_names)
+        config = self._reading_config(frames.to_arrow(table, []).column_names)
+        stored = frames.to_arrow(table, columns.needed(config))
         added = self._added(*logs.checked(stored, config), config, explain)
         if not hasattr(table, "iloc"):
             return added
-        parents = columns.flat(stored, config, "The table", 0)[1]
+        parents = columns.flatten(stored, config, "The table", 0)[1]
         return added.to_pandas().set_axis(table.index if parents is None else table.index[parents])
 
     def reading_config(
         self, pieces: Sequence[Piece], decimal: str | None = None, encoding: str | None = None
     ) -> Config:
-        """The `settled` config with which to read files that are to be scored.
+        """The config with which to read files that are to be scored.
 
         They need not be written as the training logs were. So the logs' decimal mark does not carry over, and
         their encoding only where the first text file is not UTF-8.
@@ -109,23 +121,26 @@ class TrainedModel:
             added["remainder"] = remainder
         return pa.table(added)
 
-    def _identifiers(self) -> list[str]:
-        return [*self.config.data.request_columns, *filter(None, [self.config.data.user])]
-
-    def _reading_config(self, names: Iterable[str], **settings: str | None) -> Config:
+    def _reading_config(self, names: Iterable[str], **settings: Any) -> Config:
         """The model's config cut down to the request's id and the inputs, for a table with these columns."""
         data, features = self.config.data, self.config.features
-        settings["request"] = data.request  # type: ignore[assignment]
-        if data.user and plain(data.user) in map(plain, names):  # It shows ids that merge several requests.
+        settings["request"] = data.request
+        present = set(map(normalize, names))
+        # The user, or else the time, shows ids that stand for several requests, as it does in training.
+        has_user = data.user and normalize(data.user) in present
+        has_time = data.time and normalize(data.time) in present
+        if has_user:
             settings["user"] = data.user
-        if data.time in features.numeric:
+        if data.time in features.numeric or (has_time and not has_user and not data.split):
             settings |= {"time": data.time, "time_format": data.time_format}
         tasks = {name: {"kind": task.kind} for name, task in self.config.tasks.items()}
-        return columns.AsWritten.parse({"data": settings, "tasks": tasks, "features": features.model_dump()})
+        return columns.ScoringConfig.parse(
+            {"data": settings, "tasks": tasks, "features": features.model_dump()}
+        )
 
     def _added(self, tables: Iterable[pa.Table], shards: int, config: Config, explain: bool) -> pa.Table:
         """The new columns for checked tables, in their rows' order, in files that are paged in as needed."""
-        stores: dict[str, spill.Column] = defaultdict(spill.Column)
+        stores: dict[str, spill.MappedArray] = defaultdict(spill.MappedArray)
         for shard, requests in enumerate(logs.prefetch(logs.grouped(numbered(tables), config, shards))):
             part = self.scored(requests, explain, warn=shard == 0)
             for name in part.column_names[1:]:
@@ -137,15 +152,20 @@ def load(path: files.Path) -> TrainedModel:
     """Opens a trained model, to score DataFrames or Arrow tables with.
 
     Args:
-        path: The folder of a fit or a run, whose newest accepted model is taken, or a SavedModel's own.
+        path: The folder of a fit or a run, whose newest accepted model is taken, or the folder of a
+            SavedModel. It may be a URL such as `s3://bucket/model`.
 
     Returns:
-        A model whose `score(frame)` gives `score` and `rank` in the frame's row order.
+        A `TrainedModel`, whose `score(frame)` gives each row's score and rank, and whose `config` is the one
+        that it was trained with.
+
+    Raises:
+        InputError: There is no model at `path`, or a later release wrote it.
 
     Example:
         >>> logs = drem_tf.simulate(300, tasks=2)
         >>> model = drem_tf.load(drem_tf.fit(logs.table, logs.config, "model").model)
-        >>> model.score(logs.table.to_pandas(), weights={"pvtr": 3}).columns.tolist()
+        >>> model.score(logs.table.to_pandas()).columns.tolist()
         ['score', 'rank']
     """
     return TrainedModel(path)
@@ -165,11 +185,11 @@ def score(
     Args:
         model: As for `load`.
         data: A file, a folder or a glob.
-        out: The file to write, whose name sets the format.
+        out: The file to write, whose name sets the format. It appears only once it is whole.
         explain: Whether to add each task's share of the score.
         decimal: The decimal mark of text files, where their predictions do not show it.
         weights: Other weights for some tasks.
-        encoding: That of text files, if it is neither UTF-8 nor that of the training logs.
+        encoding: The encoding of text files, if it is neither UTF-8 nor that of the training logs.
     """
     data, out = os.fspath(data), os.fspath(out)
     writer.check_name(out)
@@ -195,6 +215,7 @@ def numbered(tables: Iterable[pa.Table], first: int = 0) -> Iterator[pa.Table]:
 
 def _ranks(scores: np.ndarray, requests: Requests) -> np.ndarray:
     """1 for a request's best item. One sort of integers orders by request and then by falling score."""
+    # A float's bits sort as it does once those of negative ones are flipped. `0 - x` has no negative zero.
     bits = (0 - scores).astype(np.float32).view(np.int32).astype(np.int64)
     order = np.argsort(
         (requests.segment_ids << 32) + np.where(bits < 0, bits ^ 0x7FFFFFFF, bits), kind="stable"

@@ -11,6 +11,7 @@ from drem_tf.data import columns
 from drem_tf.data.categories import Vocabulary
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
+from drem_tf.io import reader
 
 
 def conformed(values, task=None, respell=False, **sections):
@@ -111,6 +112,15 @@ def days_in_order(tmp_path, days, suffix="csv", **data):
 )
 def test_one_order_of_day_and_month_holds_for_all_files(tmp_path, days):
     assert days_in_order(tmp_path, days) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_late_batch_shows_the_order_of_day_and_month_for_the_first(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(reader, "BATCH_ROWS", 2500)
+    frame = pd.DataFrame({"r": range(5001), "p": 0.5, "t": ["02/01/1970"] * 5000 + ["01/13/1970"]})
+    getattr(frame, f"to_{suffix}")(tmp_path / "a", index=False)
+    requests = load(tmp_path / "a", {"data": {"request": "r", "time": "t"}, "tasks": {"p": {}}})
+    assert set(requests.times("t") / 86_400) == {12, 31}
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

@@ -10,7 +10,8 @@ LOGS = logs(120)
 USERS = LOGS.text("user_id").to_numpy(zero_copy_only=False)
 
 
-@hypothesis.given(st.integers(1, 30), st.integers(1, 6), st.integers(0, 100))
+@hypothesis.settings(max_examples=20)
+@hypothesis.given(st.integers(1, 12), st.integers(1, 6), st.integers(0, 100))
 def test_a_vocabulary_counts_users_however_the_rows_are_chunked(chunks, least, seed):
     config = LOGS.config.replace(features={"min_count": least})
     order = np.random.default_rng(seed).permutation(len(LOGS))

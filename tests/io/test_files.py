@@ -179,7 +179,7 @@ def test_a_spill_on_a_full_disk_says_so(monkeypatch):
     for write in (
         lambda: spill.Spill().add(0, pa.table({"x": np.ones(10_000)})),
         lambda: spill.Spill().store(np.ones(10_000)),
-        lambda: spill.Column().put(np.array([9]), np.ones(1)),
+        lambda: spill.MappedArray().put(np.array([9]), np.ones(1)),
     ):
         with pytest.raises(failures.Full, match="TMPDIR"):
             write()

@@ -19,7 +19,7 @@ from drem_tf.config import Config
 from drem_tf.data import grouping
 from drem_tf.data.logs import load
 from drem_tf.errors import InputError
-from drem_tf.io import columnar, failures, files, limits, reader
+from drem_tf.io import columnar, csv_files, failures, files, limits, reader
 
 CONFIG = Config.parse(
     {
@@ -192,6 +192,11 @@ REFUSED = {
     "cut.feather": (stored(feather.write_feather)[:-20], "cut short"),
     "cut.arrow": (stored(write_stream)[:-8], "cut short"),
     "joined.arrow": (stored(write_stream) * 2, "another joined to it"),
+    "joined.orc": (stored(orc.write_table) * 2, "several files joined"),
+    "joined.feather": (stored(feather.write_feather) * 2, "several files joined"),
+    "joined.parquet": (frame().to_parquet() * 2, "several files joined"),
+    "joined to a longer.parquet": (frame()[:1].to_parquet() + frame().to_parquet(), "several files joined"),
+    "joined.xlsx": (workbook(frame()) * 2, "several files joined"),
     "cut.csv.xz": (lzma.compress(CLEAN.encode())[:-9], "cut short"),
     "cases.jsonl": (SAME["lines.jsonl"].replace("pctr", "PCTR", 1), "more than one letter case"),
     "deep.jsonl": ('{"pctr": ' + "[" * 200_000 + "]" * 200_000 + "}", "more than 32 levels"),
@@ -229,7 +234,6 @@ def test_a_request_may_be_spread_over_files_of_any_format(tmp_path, caplog):
     written(tmp_path / "day 2" / "part-0", frame()[2:].to_parquet())
     for name in (
         "_SUCCESS",
-        "_b.csv",
         ".hidden.csv",
         "_temporary/a.csv",
         "day 2/part-1.csv",
@@ -242,7 +246,14 @@ def test_a_request_may_be_spread_over_files_of_any_format(tmp_path, caplog):
     (tmp_path / "latest").symlink_to("day 1")
     assert rows(tmp_path) == rows(f"{tmp_path}/day */*") == EXPECTED
     assert sorted(load(tmp_path, CONFIG).sizes) == [1, 2]
-    assert [name in caplog.text for name in ("README.txt", "_b.csv", "_temporary")] == [True, True, False]
+    assert [name in caplog.text for name in ("README.txt", "_SUCCESS", "_temporary")] == [True, False, False]
+
+
+@pytest.mark.parametrize("name", ["_b.csv", "_2024/b.csv"])
+def test_a_table_whose_name_starts_with_an_underscore_is_read(tmp_path, name):
+    written(tmp_path / "a.csv", frame()[:2].to_csv(index=False))
+    written(tmp_path / name, frame()[2:].to_csv(index=False))
+    assert rows(tmp_path) == EXPECTED
 
 
 @pytest.mark.parametrize("name", ["a (1).csv", "backup/a.csv", "A.CSV.GZ", "scored.parquet", "longer.csv"])
@@ -299,9 +310,10 @@ def test_quotes_may_be_escaped_as_spark_does(tmp_path):
 
 def test_a_quoted_cell_may_span_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "BATCH_ROWS", 3)
+    monkeypatch.setattr(csv_files, "_HEAD", 600)
     cell = 'one\n\ntwo, "three"\r\n' * 9 + "."
-    table = pd.concat([frame()] * 150).assign(city=cell)
-    assert [row[3] for row in rows(written(tmp_path / "a.csv", table.to_csv()))] == [cell] * 450
+    table = pd.concat([frame()] * 10).assign(city=cell)
+    assert [row[3] for row in rows(written(tmp_path / "a.csv", table.to_csv()))] == [cell] * 30
 
 
 def test_shards_count_a_requests_candidates_and_not_an_embeddings_elements(tmp_path, monkeypatch):

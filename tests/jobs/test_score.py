@@ -235,6 +235,18 @@ def test_requests_that_have_merged_are_not_scored(frame):
         load("model").score(frame.assign(user=frame.index))
 
 
+def test_times_show_merged_requests_where_no_user_does_and_need_not_be_readable(tmp_path, monkeypatch, frame):
+    monkeypatch.setattr(CentredSum, "config", CONFIG.replace(data={"time": "day"}))
+    merged = frame.assign(day=np.where(frame.index % 2, "2024-03-01", "2024-03-02"))
+    merged.to_csv(tmp_path / "in.csv")
+    with pytest.raises(InputError, match=r"distant times.*an id of its own"):
+        load("model").score(merged)
+    with pytest.raises(InputError, match="distant times"):
+        score("model", tmp_path / "in.csv", tmp_path / "out.csv")
+    for day in "2024-03-01", "01/02/2024", "soon", np.where(frame.request % 2, 31032024, 1042024):
+        assert_scored(frame.join(load("model").score(frame.assign(day=day))), frame)
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 def test_the_training_logs_encoding_is_used_only_where_it_is_needed(tmp_path, monkeypatch, frame, encoding):
     monkeypatch.setattr(CentredSum, "config", CONFIG.replace(data={"encoding": "cp1252"}))

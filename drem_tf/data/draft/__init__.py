@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from scipy import stats
 
-from drem_tf.data import grouping, splits
+from drem_tf.data import request_ids, splits
 from drem_tf.data.draft import names
 from drem_tf.data.draft.features import feature_kind, is_slice
-from drem_tf.data.draft.sample import Column, sample, together
-from drem_tf.data.draft.tasks import Task, find_tasks
+from drem_tf.data.draft.sample import SampledColumn, combine, sample
+from drem_tf.data.draft.tasks import DraftedTask, find_tasks
 from drem_tf.errors import InputError
 from drem_tf.io import cells, times
 
@@ -35,12 +35,12 @@ def draft(path: str | os.PathLike[str], encoding: str | None = None) -> str:
     is_guess = "request" not in roles
     if is_guess and (guess := _guess_request(columns, roles)):
         roles["request"] = guess
-    if {"user", "request"} <= roles.keys() and _is_candidate(roles["user"], roles["request"]):
+    if {"user", "request"} <= roles.keys() and _is_ranked(roles["user"], roles["request"]):
         del roles["user"]
     rest = [column for column in columns if column not in roles.values()]
     shown = roles["shown"].numbers > 0 if "shown" in roles else np.ones(len(columns[0].values), bool)
     tasks = find_tasks(rest, shown, roles)
-    if "baseline" in roles and not _is_fused(roles["baseline"], tasks):
+    if "baseline" in roles and not _is_production_score(roles["baseline"], tasks):
         del roles["baseline"]
         rest = [column for column in columns if column not in roles.values()]
         tasks = find_tasks(rest, shown, roles)
@@ -60,7 +60,7 @@ def draft(path: str | os.PathLike[str], encoding: str | None = None) -> str:
     ]
     if len(request) > 1:
         lines[-1] = f"request = {_list(request)}  # {_quoted(request[-1].name)} alone is used again."
-        roles["request"] = together(request)
+        roles["request"] = combine(*request)
     lines += [f"{role} = {_quoted(column.name)}" for role, column in roles.items() if role != "request"]
     lines += [f"encoding = {_quoted(encoding)}"] * bool(encoding)
     lines += ["", "[tasks]", *(_task_line(task, shown) for task in tasks)]
@@ -68,7 +68,7 @@ def draft(path: str | os.PathLike[str], encoding: str | None = None) -> str:
 
 
 def _feature_lines(
-    rest: list[Column], tasks: list[Task], shown: np.ndarray, roles: dict[str, Column]
+    rest: list[SampledColumn], tasks: list[DraftedTask], shown: np.ndarray, roles: dict[str, SampledColumn]
 ) -> list[str]:
     feedback = [task.label for task in tasks if task.label]
     feedback += [column for column in rest if column.binary and names.has(column.name, names.OUTCOME)]
@@ -84,8 +84,9 @@ def _feature_lines(
     return lines
 
 
-def _find_roles(columns: list[Column]) -> dict[str, Column]:
-    roles: dict[str, Column] = {}
+def _find_roles(columns: list[SampledColumn]) -> dict[str, SampledColumn]:
+    """The column for each setting of `[data]`, where one has a usual name and suitable values."""
+    roles: dict[str, SampledColumn] = {}
     for role, patterns in names.ROLES.items():
         named = (c for pattern in patterns for c in columns if re.fullmatch(pattern, names.words(c.name)))
         if found := next((c for c in named if c not in roles.values() and _suits(role, c)), None):
@@ -93,7 +94,7 @@ def _find_roles(columns: list[Column]) -> dict[str, Column]:
     return roles
 
 
-def _guess_request(columns: list[Column], roles: dict[str, Column]) -> Column | None:
+def _guess_request(columns: list[SampledColumn], roles: dict[str, SampledColumn]) -> SampledColumn | None:
     """The finest column whose equal values lie together, as logs are written a request at a time."""
     rows = len(columns[0].codes)
     others = [column for column in columns if column not in roles.values()]
@@ -103,44 +104,47 @@ def _guess_request(columns: list[Column], roles: dict[str, Column]) -> Column | 
     return max(runs, key=lambda c: c.distinct, default=roles.get("user") or next(iter(repeating), None))
 
 
-def _is_candidate(user: Column, request: Column) -> bool:
+def _is_ranked(user: SampledColumn, request: SampledColumn) -> bool:
     """Whether a person's id changes from row to row of a request, as where people are what is ranked."""
-    return together([user, request]).distinct > max(request.distinct, 0.75 * len(user.codes))
+    return combine(user, request).distinct > max(request.distinct, 0.75 * len(user.codes))
 
 
-def _request_columns(roles: dict[str, Column], rest: list[Column]) -> list[Column]:
+def _request_columns(roles: dict[str, SampledColumn], rest: list[SampledColumn]) -> list[SampledColumn]:
     """The request's id, after the day or the user if ids start again."""
     request, user = roles["request"], roles.get("user")
-    if user is None and "time" in roles and "split" not in roles and _recurs(request, roles["time"]):
+    if user is None and "time" in roles and "split" not in roles and _is_reused(request, roles["time"]):
         return [roles["time"], request]
     if user is None or user.is_constant_in(request):
         return [request]
     days = [c for c in (*roles.values(), *rest) if names.has(c.name, "date|day|dt|ds")]
-    return [next((day for day in days if user.is_constant_in(together([day, request]))), user), request]
+    return [next((day for day in days if user.is_constant_in(combine(day, request))), user), request]
 
 
-def _recurs(request: Column, time: Column) -> bool:
+def _is_reused(request: SampledColumn, time: SampledColumn) -> bool:
     try:
-        time_format = times.settle([time.values], time.decimal, time.name)
+        time_format = times.infer_order([time.values], time.decimal)
         numbers = times.to_times(time.values, time.decimal, time_format)
+        times.refuse_unsortable(numbers, time.name, time_format)
     except InputError:  # Reading the table says what is wrong with the times.
         return False
     offsets = np.append(0, np.bincount(request.codes).cumsum())
-    return grouping.recurring(numbers[np.argsort(request.codes)], offsets) is not None
+    return request_ids.reused_by_time(numbers[np.argsort(request.codes)], offsets) is not None
 
 
-def _is_fused(column: Column, tasks: list[Task]) -> bool:
+def _is_production_score(column: SampledColumn, tasks: list[DraftedTask]) -> bool:
     """Whether it is production's score. One that is just called `score` must follow from the predictions."""
     if not tasks or names.words(column.name) != "score":
         return bool(tasks)
     values = np.stack([column.numbers, *(task.column.numbers for task in tasks)], axis=1)
     ranks = stats.rankdata(values[~np.isnan(values).any(axis=1)], axis=0)
     ranks = ranks - (len(ranks) + 1) / 2
+    # A linear fit to the predictions' ranks must explain three quarters of the variance of its own.
     residuals = ranks[:, 0] - ranks[:, 1:] @ np.linalg.lstsq(ranks[:, 1:], ranks[:, 0], rcond=None)[0]
     return bool(residuals @ residuals <= 0.25 * ranks[:, 0] @ ranks[:, 0])
 
 
-def _suits(role: str, column: Column) -> bool:
+def _suits(role: str, column: SampledColumn) -> bool:
+    """Whether a column's values could serve as this setting of `[data]`."""
     if role in ("request", "user", "item"):
         return not column.fractional
     if role == "shown":
@@ -153,17 +157,17 @@ def _suits(role: str, column: Column) -> bool:
     if role != "split":
         return column.numeric
     try:
-        return len(splits.marks(cells.to_text(column.values))) > 0
+        return len(splits.indices(cells.to_text(column.values))) > 0
     except (cells.BadCell, pa.ArrowException):
         return False
 
 
-def _has_year(column: Column) -> bool:
+def _has_year(column: SampledColumn) -> bool:
     """The sampled rows of a sorted table may all be of one day."""
     return bool(re.search(r"(19|20)\d\d", str(column.values[0])))
 
 
-def _task_line(task: Task, shown: np.ndarray) -> str:
+def _task_line(task: DraftedTask, shown: np.ndarray) -> str:
     name, values = task.column.name, task.column.numbers
     settings = {
         "label": task.label and task.label.name,
@@ -188,7 +192,7 @@ def _task_line(task: Task, shown: np.ndarray) -> str:
     return f"{line}  # {' '.join(notes)}" if notes else line
 
 
-def _list(columns: list[Column]) -> str:
+def _list(columns: list[SampledColumn]) -> str:
     return _quoted([column.name for column in columns])
 
 

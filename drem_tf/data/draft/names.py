@@ -112,7 +112,7 @@ def is_generic(name: str) -> bool:
     return not has(name, RATE) and not has(name, f"p?({OUTCOME})") and not has(name, "p")
 
 
-def akin(prediction: str, label: str) -> bool:
+def agree(prediction: str, label: str) -> bool:
     """Whether the names alone say that one predicts the other."""
     if any(has(prediction, f"p?{short}") and has(label, full) for short, full in LABELS.items()):
         return True

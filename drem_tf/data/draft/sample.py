@@ -18,8 +18,8 @@ _LEAST_PIECES = 8
 
 
 @dataclass(eq=False)
-class Column:
-    """The sampled values of one column. `decimal` is the table's decimal mark."""
+class SampledColumn:
+    """One column's sampled values, as numbers and as categories. `decimal` is the table's decimal mark."""
 
     name: str
     values: pa.Array
@@ -34,10 +34,11 @@ class Column:
 
     @cached_property
     def known(self) -> np.ndarray:
+        """The numbers that are not missing."""
         return self.numbers[~np.isnan(self.numbers)]
 
     @cached_property
-    def words(self) -> pa.Array:
+    def categories(self) -> pa.Array:
         """The distinct values as text, which `codes` index."""
         return self._encoded.dictionary
 
@@ -72,24 +73,22 @@ class Column:
     def binary(self) -> bool:
         return self.in_unit_range and not self.fractional
 
-    def is_constant_in(self, group: "Column") -> bool:
+    def is_constant_in(self, group: "SampledColumn") -> bool:
         """Whether rows that agree in `group` also agree in this column, where it has a value."""
-        given = ~cells.is_missing(self.words)[self.codes]
+        given = ~cells.is_missing(self.categories)[self.codes]
         keys, codes = group.codes[given], self.codes[given]
         last = np.zeros(len(self.codes), np.int64)
         last[keys] = codes
         return bool((last[keys] == codes).all())
 
 
-def together(columns: list[Column]) -> Column:
+def combine(first: SampledColumn, second: SampledColumn) -> SampledColumn:
     """A column whose rows are equal where they are equal in both of two."""
-    first, second = columns
-    return Column(
-        f"{first.name} + {second.name}", pa.array(first.codes * second.distinct + second.codes), None
-    )
+    codes = first.codes * second.distinct + second.codes
+    return SampledColumn(f"{first.name} + {second.name}", pa.array(codes), None)
 
 
-def sample(path: str | os.PathLike[str], encoding: str | None = None) -> list[Column]:
+def sample(path: str | os.PathLike[str], encoding: str | None = None) -> list[SampledColumn]:
     """Rows from all through a table that has several pieces, as it may be sorted by day or by split.
 
     A piece adds rows only if it has the same columns as the first.
@@ -98,7 +97,7 @@ def sample(path: str | os.PathLike[str], encoding: str | None = None) -> list[Co
     needed = _ROWS * len(pieces) // max(sum(piece.rows for piece in pieces), 1)
     places = np.linspace(0, len(pieces) - 1, min(len(pieces), max(needed, _LEAST_PIECES)))
     pieces = [pieces[round(place)] for place in places]
-    tables = [table for piece in pieces if (table := _start(piece, _ROWS // len(pieces), encoding))]
+    tables = [table for piece in pieces if (table := _first_rows(piece, _ROWS // len(pieces), encoding))]
     if not tables:
         raise InputError(f"{path} holds no rows.")
     share = _ROWS // len(tables) if sum(map(len, tables)) > _ROWS else _ROWS
@@ -106,14 +105,14 @@ def sample(path: str | os.PathLike[str], encoding: str | None = None) -> list[Co
     decimal = cells.decimal_mark(table.columns)
     named = {}
     for name, chunks in zip(map(str.strip, table.column_names), table.columns, strict=True):
-        named[name] = cells.whole(chunks)
-        if pieces[0].untyped:
+        named[name] = cells.to_array(chunks)
+        if pieces[0].is_untyped:
             with contextlib.suppress(cells.BadCell):
                 named[name] = cells.respell(cells.to_text(named[name]), decimal)
-    return [Column(name, values, decimal) for name, values in named.items() if name]
+    return [SampledColumn(name, values, decimal) for name, values in named.items() if name]
 
 
-def _start(piece: Piece, rows: int, encoding: str | None) -> pa.Table | None:
+def _first_rows(piece: Piece, rows: int, encoding: str | None) -> pa.Table | None:
     """At least `rows` of a piece's first candidates, if it has so many."""
     tables = []
     for table in reader.read(piece, encoding=encoding):

@@ -9,20 +9,20 @@ from scipy import optimize
 
 from drem_tf.config import MAX_TASKS
 from drem_tf.data.draft import names
-from drem_tf.data.draft.sample import Column
+from drem_tf.data.draft.sample import SampledColumn
 
-_FEW_GRADES = 11
-_CLEAR = 3  # Standard errors by which an AUC must beat chance.
-_TOO_GOOD = 0.97  # No upstream model has such an AUC, but an outcome does.
+_FEW_GRADES = 11  # A rating from 0 to 10 has so many values.
+_MIN_Z = 3  # Standard errors by which an AUC must beat chance.
+_MAX_AUC = 0.97  # No upstream model has such an AUC, but an outcome does.
 
 
 @dataclass
-class Task:
+class DraftedTask:
     """A column of predictions, with the settings that the draft gives it."""
 
-    column: Column
+    column: SampledColumn
     kind: str
-    label: Column | None = None
+    label: SampledColumn | None = None
     variance: str | None = None
     replicas: list[str] = field(default_factory=list)
     auc: float = float("nan")
@@ -33,13 +33,15 @@ class Task:
         return any(names.is_avoided(column.name) for column in (self.column, self.label) if column)
 
 
-def find_tasks(columns: list[Column], shown: np.ndarray, roles: Mapping[str, Column]) -> list[Task]:
+def find_tasks(
+    columns: list[SampledColumn], shown: np.ndarray, roles: Mapping[str, SampledColumn]
+) -> list[DraftedTask]:
     """The predictions among `columns`, each with its label if one fits. `shown` marks rows with feedback."""
     scaled = f"p[a-z]{{1,4}}tr|{names.SCORE}"  # These may be logged as whole numbers.
     candidates = [c for c in columns if c.fractional or (c.numeric and names.has(c.name, scaled))]
     predictions = _predictions(candidates, columns, shown, roles)
     predictions = predictions or [c for c in columns if c.numeric and names.has(c.name, names.SCORE)]
-    tasks = {column.name: Task(column, _kind(column)) for column in predictions}
+    tasks = {column.name: DraftedTask(column, _kind(column)) for column in predictions}
     for column in candidates:
         match = re.fullmatch(
             r"(.+?)[_ ](?:(var|variance)|(?:replica|seed|rep)_?\d+|(std|sd))", column.name, re.I
@@ -51,7 +53,7 @@ def find_tasks(columns: list[Column], shown: np.ndarray, roles: Mapping[str, Col
             elif not match[3]:
                 tasks[match[1]].replicas.append(column.name)
     found = list(tasks.values())[:MAX_TASKS]
-    _pair(found, [c for c in columns if c.numeric and c not in predictions], shown)
+    _assign_labels(found, [c for c in columns if c.numeric and c not in predictions], shown)
     return found
 
 
@@ -62,10 +64,11 @@ def auc(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
         return float("nan"), 0.0
     below = np.searchsorted(negative, positive, "left") + np.searchsorted(negative, positive, "right")
     area = below.mean() / 2 / len(negative)
+    # Without any relation, the AUC has the variance (1 / positives + 1 / negatives) / 12.
     return area, (area - 0.5) / np.sqrt((1 / len(positive) + 1 / len(negative)) / 12)
 
 
-def follows_feedback(column: Column, label: Column, shown: np.ndarray) -> bool:
+def follows_feedback(column: SampledColumn, label: SampledColumn, shown: np.ndarray) -> bool:
     """Whether it leaves its usual value, or is filled in, only where a label is 1, or only where it is 0."""
     rows = shown & ~np.isnan(label.numbers)
     positive, codes = label.numbers[rows] > 0, column.codes[rows]
@@ -73,6 +76,7 @@ def follows_feedback(column: Column, label: Column, shown: np.ndarray) -> bool:
         if side.any() and not side.all():
             unusual = codes != np.bincount(codes[~side]).argmax()
             by_chance = unusual.sum() * (1 - side.mean())  # So many would be on the other side.
+            # Minus the log of the chance that all of these would fall on this side.
             surprise = -unusual[side].sum() * np.log(side.mean())
             if surprise > np.log(1e4) and unusual[~side].sum() <= by_chance / 20:
                 return True
@@ -80,27 +84,28 @@ def follows_feedback(column: Column, label: Column, shown: np.ndarray) -> bool:
 
 
 def _predictions(
-    candidates: list[Column], columns: list[Column], shown: np.ndarray, roles: Mapping[str, Column]
-) -> list[Column]:
+    candidates: list[SampledColumn],
+    columns: list[SampledColumn],
+    shown: np.ndarray,
+    roles: Mapping[str, SampledColumn],
+) -> list[SampledColumn]:
     """Those that are named as predictions or scores, and those with unknown names that act like them."""
     labels = [column for column in columns if column.binary]
     outcomes = [label for label in labels if names.has(label.name, names.OUTCOME)]
-    feedback = {names.words(column.name) for column in columns if names.has(column.name, names.OUTCOME)}
+    # Such as `pwatch_time` beside `watch_time`.
+    predicted_feedback = {f"p{names.words(c.name)}" for c in columns if names.has(c.name, names.OUTCOME)}
     candidates = [c for c in candidates if not names.has(c.name, names.HISTORIC)]
     # What is filled in only after some feedback is an outcome, whatever it is called.
     candidates = [c for c in candidates if not any(follows_feedback(c, label, shown) for label in outcomes)]
 
-    def is_named(column: Column) -> bool:
-        # `pwatch_time` beside `watch_time`
-        if names.has(column.name, names.PREDICTION) or names.words(column.name) in {
-            f"p{n}" for n in feedback
-        }:
+    def is_named(column: SampledColumn) -> bool:
+        if names.has(column.name, names.PREDICTION) or names.words(column.name) in predicted_feedback:
             return True
-        if column.in_unit_range and any(names.akin(column.name, label.name) for label in labels):
+        if column.in_unit_range and any(names.agree(column.name, label.name) for label in labels):
             return True
         return names.has(column.name, names.SCORE) and varies(column)
 
-    def varies(column: Column) -> bool:
+    def varies(column: SampledColumn) -> bool:
         """A hotel's review score is the same in every request, and a user's score for every item."""
         repeats = [
             c for role, c in roles.items() if role in ("request", "item") and c.distinct < len(shown) / 2
@@ -108,19 +113,19 @@ def _predictions(
         graded = column.distinct <= min(_FEW_GRADES, len(shown) / 4)
         return not graded and not any(column.is_constant_in(group) for group in repeats)
 
-    def is_unexplained(column: Column) -> bool:
+    def is_unexplained(column: SampledColumn) -> bool:
         if names.has(column.name, f"{names.OUTCOME}|{names.QUANTITY}|{names.PERSONAL}"):
             return False
         return bool(np.count_nonzero(~shown) <= _FEW_GRADES or np.ptp(column.codes[~shown]))
 
-    def ranks_feedback(column: Column) -> bool:
+    def ranks_feedback(column: SampledColumn) -> bool:
         areas = [auc(column.numbers[shown], label.numbers[shown]) for label in outcomes]
-        if any(errors > _CLEAR + 1 for _, errors in areas):
-            return varies(column) and max(areas)[0] < _TOO_GOOD
+        if any(z_score > _MIN_Z + 1 for _, z_score in areas):
+            return varies(column) and max(areas)[0] < _MAX_AUC
         # Feedback of an unknown name counts too, for a probability that also gets its rate right.
-        task = Task(column, "probability")
+        task = DraftedTask(column, "probability")
         fitting = (label for label in labels if column.in_unit_range and _evidence(task, label, shown))
-        return varies(column) and any(auc(column.numbers, each.numbers)[0] < _TOO_GOOD for each in fitting)
+        return varies(column) and any(auc(column.numbers, each.numbers)[0] < _MAX_AUC for each in fitting)
 
     named = list(filter(is_named, candidates))
     others = [c for c in candidates if c not in named and is_unexplained(c)]
@@ -128,7 +133,7 @@ def _predictions(
     return [c for c in candidates if c in chosen] or list(filter(varies, others))
 
 
-def _kind(column: Column) -> str:
+def _kind(column: SampledColumn) -> str:
     if names.has(column.name, "logits?") or column.known.min() < 0:
         return "logit"
     # A rate above 1 is a percentage. It stays a probability, so that the reader says what is wrong.
@@ -140,7 +145,7 @@ def _kind(column: Column) -> str:
     return "amount" if is_amount and not names.has(column.name, names.SCORE) else "logit"
 
 
-def _pair(tasks: list[Task], labels: list[Column], shown: np.ndarray) -> None:
+def _assign_labels(tasks: list[DraftedTask], labels: list[SampledColumn], shown: np.ndarray) -> None:
     """Gives each label to at most one task, so that the evidence in all is the greatest.
 
     A raw score that is then left over shares the feedback that it ranks best, as several often predict one.
@@ -164,22 +169,22 @@ def _pair(tasks: list[Task], labels: list[Column], shown: np.ndarray) -> None:
             areas = {c: auc(task.column.numbers[shown], c.numbers[shown]) for c in fitting}
             best = max(fitting, key=lambda c: areas[c][1], default=None)
             if best and (
-                areas[best][1] > _CLEAR
-                or (outcomes == [best] and not task.avoided and areas[best][1] > -_CLEAR)
+                areas[best][1] > _MIN_Z
+                or (outcomes == [best] and not task.avoided and areas[best][1] > -_MIN_Z)
             ):
                 task.label = best
         if task.label and task.kind != "amount":
             task.auc = auc(task.column.numbers[shown], task.label.numbers[shown])[0]
 
 
-def _names_its_label(column: Column) -> bool:
+def _names_its_label(column: SampledColumn) -> bool:
     """`pltr` and `p_like` predict a like, and no other feedback however well they rank it."""
     return bool(names.has(column.name, names.PREDICTION) and not names.is_generic(column.name))
 
 
-def _evidence(task: Task, label: Column, shown: np.ndarray) -> float:
+def _evidence(task: DraftedTask, label: SampledColumn, shown: np.ndarray) -> float:
     """Above 0 if the names agree, or if the prediction both ranks the label and is near its rate."""
-    by_name = 2.0 * names.akin(task.column.name, label.name)
+    by_name = 2.0 * names.agree(task.column.name, label.name)
     rows = shown & ~np.isnan(task.column.numbers + label.numbers)
     predicted, observed = task.column.numbers[rows], label.numbers[rows]
     if task.kind == "amount":
@@ -189,12 +194,14 @@ def _evidence(task: Task, label: Column, shown: np.ndarray) -> float:
     gap = abs(np.log(predicted.mean() / observed.mean()))
     if gap > np.log(2):
         return by_name
-    area, errors = auc(predicted, observed)
-    return by_name + (area - gap / 4 if errors > _CLEAR else 0.0)
+    area, z_score = auc(predicted, observed)
+    return by_name + (area - gap / 4 if z_score > _MIN_Z else 0.0)
 
 
-def _amount_evidence(predicted: np.ndarray, observed: np.ndarray, label: Column) -> float:
+def _amount_evidence(predicted: np.ndarray, observed: np.ndarray, label: SampledColumn) -> float:
     if not names.has(label.name, names.OUTCOME) or not len(observed) or observed.min() < 0:
         return 0.0
-    area, errors = auc(predicted, observed - np.median(observed))
-    return area if errors > _CLEAR and 0.5 * observed.mean() < predicted.mean() < 2 * observed.mean() else 0.0
+    area, z_score = auc(predicted, observed - np.median(observed))
+    return (
+        area if z_score > _MIN_Z and 0.5 * observed.mean() < predicted.mean() < 2 * observed.mean() else 0.0
+    )

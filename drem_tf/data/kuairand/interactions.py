@@ -53,18 +53,18 @@ def interactions(folder: str | os.PathLike[str]) -> pa.Table:
     def named(pattern: str) -> list[str]:
         return [path for path in paths if fnmatch.fnmatch(os.path.basename(path), pattern)]
 
-    def needed(pattern: str, columns: str) -> pa.Table:
+    def read(pattern: str, columns: str) -> pa.Table:
         if not named(pattern):
             raise InputError(f"There is no file {pattern} under {folder}. Give the folder of KuaiRand-Pure.")
         return _read(named(pattern), columns.split())
 
     tables = {
-        "log": needed("log_standard_*_pure.*", _LOG),
-        "users": needed("user_features_pure.*", "user_id user_active_degree"),
-        "videos": needed("video_features_basic_pure.*", "video_id tag"),
+        "log": read("log_standard_*_pure.*", _LOG),
+        "users": read("user_features_pure.*", "user_id user_active_degree"),
+        "videos": read("video_features_basic_pure.*", "video_id tag"),
     }
     if named("history_*"):
-        tables["history"] = needed("history_*", "user_id video_id is_like long_view")
+        tables["history"] = read("history_*", "user_id video_id is_like long_view")
     with sql.connect() as database:
         for name, table in tables.items():
             rows = sql.relation(database, table)

@@ -57,12 +57,15 @@ def _categories(rows: pa.Table) -> np.ndarray:
 
 
 def _numbers(rows: pa.Table) -> np.ndarray:
-    """[M, F] the duration, and the user's and the video's earlier rates, shrunk to typical ones."""
+    """[M, F] the duration, and the user's and the video's earlier rates, all roughly centred.
+
+    A rate is shrunk to a typical one, as if five more videos had been seen at that rate.
+    """
     columns = [np.log1p(rows["duration_ms"].to_numpy() / 1000) - 4]
-    for owner in "user", "video":
-        seen = rows[f"{owner}_seen"].fill_null(0).to_numpy()
+    for entity in "user", "video":
+        seen = rows[f"{entity}_seen"].fill_null(0).to_numpy()
         columns.append(np.log1p(seen) / 2 - 2)
         for action, typical in ("likes", 0.02), ("long_views", 0.3):
-            rate = (rows[f"{owner}_{action}"].fill_null(0).to_numpy() + 5 * typical) / (seen + 5)
+            rate = (rows[f"{entity}_{action}"].fill_null(0).to_numpy() + 5 * typical) / (seen + 5)
             columns.append(special.logit(rate) - special.logit(typical))
     return np.stack(columns, axis=1).astype(np.float32)
