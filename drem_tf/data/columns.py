@@ -103,7 +103,7 @@ def infer_formats(source: Sequence[Piece] | pa.Table, config: Config) -> Config:
     """
     data = config.data
     marks = (cells.decimal_mark(table.columns) for table in _text_batches(source, list(config.tasks), config))
-    decimal = data.decimal or next(filter(None, marks), None)
+    decimal: str | None = data.decimal or next((mark for mark in marks if mark), None)
     time_format = data.time_format
     if data.time and not time_format:
         found = (

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from drem_tf.io import limits
-from drem_tf.io.pieces import Piece, ReadOptions, is_list, normalize
+from drem_tf.io.pieces import Piece, ReadOptions, is_list, normalize, with_depth_checked
 
 PIECE_ROWS = 1_000_000
 _BATCH_BYTES = 64 << 20
@@ -39,7 +39,7 @@ def split_parquet(file: BinaryIO, whole: Piece) -> list[Piece]:
     }
     unpacked = sum(group.total_byte_size for group in groups)
     limits.check_unpacking(whole.size, max(unpacked, 4 * metadata.num_rows, *in_lists.values()))
-    whole.cache["schema"] = parquet.schema_arrow
+    whole.cache["schema"] = with_depth_checked(parquet.schema_arrow)
     whole.cache["values_per_row"] = {
         normalize(name): count / max(metadata.num_rows, 1)
         for path, count in in_lists.items()
@@ -80,7 +80,7 @@ def split_orc(file: BinaryIO, whole: Piece) -> list[Piece]:
     tail = stored.stripe_statistics_length + stored.file_footer_length + stored.file_postscript_length
     _refuse_joined(file, whole.size - stored.content_length - tail - 4, b"ORC")
     limits.check_unpacking(whole.size, 4 * stored.nrows)
-    whole.cache["schema"] = stored.schema
+    whole.cache["schema"] = with_depth_checked(stored.schema)
     # The footer does not count the elements of lists, so a candidate is taken to need 16 bytes.
     has_lists = any(is_list(type) or pa.types.is_struct(type) for type in stored.schema.types)
     rows = max(stored.nrows, whole.size // 16 if has_lists else 0)

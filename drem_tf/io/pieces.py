@@ -89,6 +89,13 @@ def names_in(column: pa.Field, depth: int = 1) -> set[str]:
     return {name, *inner, *(f"{name}.{each}" for each in inner)}
 
 
+def with_depth_checked(schema: pa.Schema) -> pa.Schema:
+    """The same schema, unless it is nested past the limit."""
+    for column in schema:
+        names_in(column)
+    return schema
+
+
 def is_list(type: pa.DataType) -> bool:
     """Whether it is any of Arrow's kinds of list."""
     return pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from drem_tf.errors import InputError
 from drem_tf.io import columnar, csv_files, excel, failures, files, folders, json_files, limits, text
-from drem_tf.io.pieces import Piece, ReadOptions, normalize
+from drem_tf.io.pieces import Piece, ReadOptions, normalize, with_depth_checked
 
 BATCH_ROWS = 250_000
 _PLANNING_THREADS = 16  # They mostly wait for an object store.
@@ -120,10 +120,8 @@ def schema(piece: Piece, encoding: str | None = None) -> pa.Schema:
     """All of the columns that `read` gives. Only JSON must be read to the end for this, and only once."""
     if "schema" not in piece.cache:
         with _open(piece.path, piece.size) as file:
-            options = ReadOptions(1, None, encoding)
-            found = next(FORMATS[piece.format].read(file, piece, options)).schema
-            options.positions(found)  # It refuses deep nesting.
-            piece.cache["schema"] = found
+            tables = FORMATS[piece.format].read(file, piece, ReadOptions(1, None, encoding))
+            piece.cache["schema"] = with_depth_checked(next(tables).schema)
     return _with_partition(piece.cache["schema"].empty_table(), piece).schema
 
 
