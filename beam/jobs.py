@@ -32,20 +32,21 @@ def noise(data: files.Path, config: Config, beam_args: Sequence[str] = ()) -> No
 
     Returns:
         What `drem_tf.measure_noise` gives for the same rows.
+
+    >>> logs = drem_tf.simulate(requests=200, items=5, tasks=2)
+    >>> logs.table.to_pandas().to_parquet("logs.parquet")
+    >>> noise("logs.parquet", logs.config).rows
+    1000
     """
     pipeline = beam.Pipeline(argv=runners.arguments(beam_args, allow_dask=True))
     pieces, config = shards.plan(data, config)
     config = noise_config(config)
     read = shards.ReadShards(pieces, config)
-    with _handover(pipeline.options.view_as(GoogleCloudOptions).temp_location) as path:
+    with _result_file(pipeline.options.view_as(GoogleCloudOptions).temp_location) as path:
         log.info("Gathering statistics from %s", data)
         with runners.running(pipeline):
-            (
-                pipeline
-                | read
-                | beam.Map(shards.grouped, config)
-                | WriteNoiseStatistics(path, config, read.count)
-            )
+            chunks = pipeline | read | beam.Map(shards.grouped, config)
+            chunks | WriteNoiseStatistics(path, config, read.count)
         if not (content := files.read(path)):
             raise InputError(
                 f"The workers' result did not appear at {path}. Give Beam a --temp_location that they share "
@@ -78,6 +79,12 @@ def score(
         decimal: The decimal mark of text files, where their predictions do not show it.
         weights: Other weights for some tasks.
         encoding: That of text files, if it is neither UTF-8 nor that of the training logs.
+
+    With a trained model in the folder model/ and its logs in logs/:
+
+    >>> score("model", "logs", "scores.parquet")
+    >>> list(pd.read_parquet("scores.parquet").columns[-2:])
+    ['score', 'rank']
     """
     data, out = files.absolute(data), files.absolute(out).rstrip("/")
     writer.check_name(out)
@@ -93,7 +100,7 @@ def score(
 
 
 @contextlib.contextmanager
-def _handover(shared: str | None) -> Iterator[str]:
+def _result_file(shared: str | None) -> Iterator[str]:
     """The path of a temporary file in which a worker leaves the job's result."""
     with tempfile.TemporaryDirectory(prefix="drem-") as local:
         path = os.path.join(files.absolute(shared or local), f"noise-{uuid.uuid4().hex}")

@@ -34,6 +34,9 @@ class Merge(beam.PTransform):
 
     It works in two rounds, so that no worker receives more than the square root of `count`. Beam's own
     fan-out would do the same with a step of several outputs, which DaskRunner gets wrong.
+
+    Args:
+        count: About how many summaries there are. Their numbers run from 0.
     """
 
     def __init__(self, count: int) -> None:

@@ -11,7 +11,13 @@ from drem_tf.noise import NoiseStatistics
 
 
 class WriteNoiseStatistics(beam.PTransform):
-    """Gathers one file of statistics from about `count` numbered chunks, `(number, Requests)`."""
+    """Computes the noise statistics of each `(number, Requests)`, merges them, and writes them to one file.
+
+    Args:
+        path: The file, which `read_statistics` reads.
+        config: The table's columns and the noise settings.
+        count: About how many chunks of requests there are, which shapes the merge.
+    """
 
     def __init__(self, path: str, config: Config, count: int) -> None:
         super().__init__()
@@ -34,6 +40,7 @@ def noise_config(config: Config) -> Config:
 
 
 def read_statistics(path: str) -> NoiseStatistics:
+    """What `WriteNoiseStatistics` wrote."""
     return NoiseStatistics.from_bytes(files.read(path))
 
 

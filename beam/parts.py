@@ -59,15 +59,15 @@ def replacing(out: str, pieces: Sequence[Piece], encoding: str | None) -> Iterat
 def _earlier(out: str, pieces: Sequence[Piece]) -> list[str]:
     """The names in `out`, which must all be a job's own, and none of them its input."""
     names = files.children(out)
-    foreign = [out] if files.exists(out) and not files.is_folder(out) else []
-    foreign += [
+    others = [out] if files.exists(out) and not files.is_folder(out) else []
+    others += [
         f"{out}/{name}"
         for name in names
         if not (name == SUCCESS or _PART.fullmatch(name) or _UNFINISHED.fullmatch(name))
     ]
-    foreign += [piece.path for piece in pieces if os.path.dirname(_real(piece.path)) == _real(out)]
-    if foreign:
-        raise InputError(f"On Beam, --out is a folder for the scores alone, and {foreign[0]} is in the way.")
+    others += [piece.path for piece in pieces if os.path.dirname(_real(piece.path)) == _real(out)]
+    if others:
+        raise InputError(f"On Beam, --out is a folder for the scores alone, and {others[0]} is in the way.")
     return names
 
 
@@ -75,7 +75,7 @@ def _commit(staging: str, out: str, names: set[str], earlier: list[str]) -> None
     """Moves the files in. An object store cannot swap folders, so the marker is absent meanwhile."""
     like = [f"{out}/{name}" for name in earlier if _PART.fullmatch(name) and name in names][:1]
     files.remove(f"{out}/{SUCCESS}")
-    with ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(16) as pool:  # A store takes a round trip for each file.
         list(pool.map(lambda name: files.move(f"{staging}/{name}", f"{out}/{name}", like), names))
         list(pool.map(files.remove, [f"{out}/{name}" for name in set(earlier) - names]))
     files.move(f"{staging}/{SUCCESS}", f"{out}/{SUCCESS}")

@@ -40,14 +40,14 @@ def arguments(beam_args: Sequence[str], allow_dask: bool = False, image: str | N
     args = list(beam_args)
     given = _parse(args)
     for prefix, remedy in _STORE_OPTIONS.items():
-        for name in (name for name, value in given.items() if value and name.startswith(prefix)):
-            raise InputError(f"drem_tf does not read files through Beam's --{name}. {remedy}.")
+        if used := [name for name, value in given.items() if value and name.startswith(prefix)]:
+            raise InputError(f"drem_tf does not read files through Beam's --{used[0]}. {remedy}.")
     runner = _class_name(given["runner"] or LOCAL)
     # DirectRunner would download a binary and run the job in that.
     if runner in (LOCAL, "SwitchingDirectRunner"):
         known = _parse([])
-        for name in given.keys() - known.keys():
-            raise InputError(f"Beam has no option --{name}. {suggest(name, known)}")
+        if unknown := sorted(given.keys() - known.keys()):
+            raise InputError(f"Beam has no option --{unknown[0]}. {suggest(unknown[0], known)}")
         runner = LOCAL
         args += [f"--runner={LOCAL}"]
     if runner == DASK:
@@ -135,6 +135,7 @@ def _with_subclasses(kind: type[InputError]) -> list[type[InputError]]:
 
 
 def _parse(args: list[str]) -> dict[str, Any]:
+    """Every option's value. Beam's parser would print its usage and end the process on a wrong one."""
     with contextlib.redirect_stderr(io.StringIO()) as complaint:
         try:
             return PipelineOptions(args).get_all_options(retain_unknown_options=True)

@@ -14,14 +14,23 @@ from drem_tf.io import files, spill, writer
 from drem_tf.io.pieces import Piece
 from drem_tf.jobs import score
 
-# A row's number has its piece's above these bits, so no piece needs to know the length of those before it.
+# A row's number is piece * 2**40 + row in the piece, so no piece needs the length of those before it.
 _ROW_BITS = 40
 
 Weights = Mapping[str, float] | None
 
 
 class WriteScores(beam.PTransform):
-    """Writes each piece, with its rows in order and the score's columns added, to its own file of `paths`."""
+    """Scores a table, and writes each of its pieces again with the rows in order and the new columns added.
+
+    Args:
+        model: The folder of a SavedModel, which every worker must reach.
+        weights: Other weights for some tasks, or None.
+        pieces: The table, from `reader.pieces`.
+        config: How to read it, from `Model.reading_config`.
+        paths: The file to write for each piece.
+        explain: Whether to add each task's share of the score.
+    """
 
     def __init__(
         self,

@@ -44,7 +44,16 @@ def check(pieces: list[Piece], config: Config) -> None:
 
 
 class ReadShards(beam.PTransform):
-    """Gives `count` shards at most, each with all the rows of its requests. `grouped` makes use of one."""
+    """Reads a table into shards, each with all the rows of its requests. `grouped` makes `Requests` of one.
+
+    Args:
+        pieces: The table, from `plan`.
+        config: How to read it, from `plan`.
+        read: Gives the checked rows of a piece.
+
+    Attributes:
+        count: The most shards that it gives.
+    """
 
     def __init__(self, pieces: list[Piece], config: Config, read: Reader = columns.read_checked) -> None:
         super().__init__()
@@ -67,6 +76,7 @@ class ReadShards(beam.PTransform):
 
 
 def grouped(shard: Shard, config: Config) -> tuple[int, Requests]:
+    """A shard's number, and its rows as requests."""
     number, parts = shard
     parts = list(parts)
     table = _spills[parts[0]].get(number) if isinstance(parts[0], str) else deserialize(parts)
@@ -90,6 +100,7 @@ def _holds_rows(shard: Shard) -> bool:
 def _parts(
     piece: Piece, read: Reader, config: Config, shards: int, spill: str | None
 ) -> Iterator[tuple[int, bytes | str]]:
+    """A piece's rows, keyed by the shard that they go to."""
     own = columns.schema(config).names  # Not the rows' numbers, which `read` may add.
     for batch, table in enumerate(read(piece, config)):
         if not (batch or piece.first_row) and (digest := logs.first_rows_digest(table.select(own))):

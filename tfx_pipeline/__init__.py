@@ -1,4 +1,4 @@
-"""The TFX pipeline: its components, one factory (`pipeline.build`), and `runner` and `spec`, which use it."""
+"""The TFX pipeline: `pipeline.build` makes it, `runner.run` runs it here, and `spec.write` compiles it."""
 
 import os
 

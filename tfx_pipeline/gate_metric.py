@@ -17,7 +17,7 @@ from drem_tf.config import Config
 from drem_tf.evaluation import names
 from drem_tf.jobs.gating import GateInputs
 from drem_tf.noise import NoiseModel
-from tfx_pipeline import examples
+from tfx_pipeline import tf_examples
 
 ACCEPTED = "accepted"
 RESULTS = "results"
@@ -26,8 +26,8 @@ _MEASUREMENTS = "measurements"
 _GAUCS = (names.gauc_at(0), names.PERTURBED_GAUC, names.FEEDBACK_GAUC, names.PERTURBED_FEEDBACK_GAUC)
 
 
-class Measure(beam.DoFn):
-    """The extractor. Its input is the path of a file of examples."""
+class MeasureFn(beam.DoFn):
+    """The extractor: scores and measures the requests in a file of examples, whose path is its input."""
 
     def __init__(self, models: dict[str, str], config: Config, noise: NoiseModel) -> None:
         super().__init__()
@@ -38,11 +38,11 @@ class Measure(beam.DoFn):
 
     def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
         inputs = [name for model in self._scorers.values() for name in model.config.inputs]
-        for requests in examples.Chunks([extracts[tfma.INPUT_KEY].decode()], self._config, inputs):
+        for requests in tf_examples.ExampleReader([extracts[tfma.INPUT_KEY].decode()], self._config, inputs):
             yield {_MEASUREMENTS: evaluation.measure(requests, self._scorers, self._noise)}
 
 
-class Gate(tfma.metrics.Metric):
+class GateMetric(tfma.metrics.Metric):
     """Gives `accepted` (1 or 0), the model's GAUCs, and as `results` the whole of metrics.json.
 
     `context` is the JSON of a `gating.GateInputs`.
@@ -54,7 +54,7 @@ class Gate(tfma.metrics.Metric):
 
 def _computations(context: str, name: str) -> list[tfma.metrics.MetricComputation]:
     keys = [tfma.metrics.MetricKey(name=key) for key in (name, RESULTS, *_GAUCS)]
-    return [tfma.metrics.MetricComputation(keys, [_TakeMeasurements()], _Judge(context, keys))]
+    return [tfma.metrics.MetricComputation(keys, [_TakeMeasurements()], _GateFn(context, keys))]
 
 
 class _TakeMeasurements(tfma.metrics.Preprocessor):
@@ -62,7 +62,7 @@ class _TakeMeasurements(tfma.metrics.Preprocessor):
         yield extracts[_MEASUREMENTS]
 
 
-class _Judge(MergeFn):
+class _GateFn(MergeFn):
     def __init__(self, context: str, keys: list[tfma.metrics.MetricKey]) -> None:
         super().__init__()
         self._context, self._keys = context, keys

@@ -21,6 +21,6 @@ _last = ""
 def announce(step: str) -> None:
     """Says that a step has started. TFX calls some functions of a step several times, and gets one line."""
     global _last
-    if step != _last or step == "Pusher":
+    if step != _last or step == "Pusher":  # When all else is cached, one run's Pusher follows another's.
         log.info("%s: %s", step, STEPS[step])
     _last = step

@@ -22,9 +22,7 @@ from drem_tf.jobs.outcome import Outcome
 from drem_tf.jobs.publishing import days, incumbents
 from drem_tf.models import check_options
 from drem_tf.version import VERSION
-from tfx_pipeline import artifacts as artifact_files
-from tfx_pipeline import lineage, pipeline, progress
-from tfx_pipeline import window as windows
+from tfx_pipeline import noise_window, pipeline, progress, references
 from tfx_pipeline.components import example_gen, pusher
 
 log = logging.getLogger(__name__)
@@ -56,6 +54,15 @@ def run(
 
     Returns:
         The verdict and the measurements, as `drem_tf.fit` returns them.
+
+    Raises:
+        InputError: A file, a setting or one of Beam's options is wrong.
+
+    With the logs in the folder logs/ and their settings in `config`:
+
+    >>> outcome = run("logs", config, "out")
+    >>> outcome.accepted, outcome.model
+    (True, '.../out/serving/1')
     """
     config, args = Config.of(config), runners.arguments(beam_args, image=image)
     if tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec():
@@ -70,17 +77,19 @@ def run(
         log.info("Taking the logs of %s", days.date_of(data))
     simulated, root = folders.is_simulated(data, out), _root(out, artifacts, args)
     fingerprint = f"{VERSION}-{files.fingerprint(table_files(data))}"
-    example_gen.plan(
-        data, pipeline.for_reading(config), fingerprint
-    )  # It refuses a table that lacks a column.
+    # This refuses a table that lacks a column, before anything is written.
+    example_gen.plan(data, pipeline.for_reading(config), fingerprint)
     folders.claim(out, "run")
-    metadata = str(folders.state(out) / ("" if files.is_url(out) else "pipeline") / "metadata.sqlite")
+    metadata = str(folders.local_state(out) / ("" if files.is_url(out) else "pipeline") / "metadata.sqlite")
 
     with folders.locked(out):
         incumbent = incumbents.find(out, simulated)
-        earlier = windows.earlier_days(days.date_of(data), window, out, config, incumbent) if window else {}
+        earlier = (
+            noise_window.earlier_days(days.date_of(data), window, out, config, incumbent) if window else {}
+        )
         history = files.fingerprint(file for path in earlier.values() for file in files.find(path))
-        recipe = hashlib.sha256(repr((fingerprint, config.model_dump_json(), window, history)).encode())
+        inputs = fingerprint, config.model_dump_json(), window, history
+        recipe = hashlib.sha256(repr(inputs).encode()).hexdigest()
         steps = pipeline.build(
             data,
             config,
@@ -89,8 +98,8 @@ def run(
             window=window,
             force=force,
             root=root,
-            incumbent=lineage.reference(lineage.before(recipe.hexdigest(), incumbent)),
-            cache=pipeline.Cache(fingerprint, history, recipe.hexdigest()),
+            incumbent=references.to(references.version_to_beat(recipe, incumbent)),
+            cache=pipeline.Fingerprints(fingerprint, history, recipe),
             metadata=metadata,
         )
         files.make_folder(os.path.dirname(metadata))
@@ -102,14 +111,14 @@ def run(
 def _root(out: str, artifacts: files.Path | None, beam_args: Sequence[str]) -> str:
     """Where the steps' outputs go. TensorFlow must be able to read them there, and so must Beam's workers."""
     root = files.absolute(artifacts or os.path.join(out, "pipeline"))
-    if artifact_files.tensorflow_reads(root):
+    if pipeline.tensorflow_reads(root):
         return root
     if artifacts or not pipeline.is_local(beam_args):
         raise InputError(
             f"TFX's steps cannot keep their outputs in {root}, because TensorFlow cannot read there. Give "
             "--artifacts a gs:// URL, or a folder that this machine and Beam's workers share."
         )
-    return str(folders.state(out) / "pipeline")
+    return str(folders.local_state(out) / "pipeline")
 
 
 def _read_last_run(store: ml_metadata.MetadataStore) -> str:

@@ -37,25 +37,30 @@ def write(
     """Writes the spec, and reads or submits nothing. Each run of it finds its day and its incumbent itself.
 
     Args:
-        data: As for `runner.run`.
-        config: As for `runner.run`. Its `resources` give each step's CPUs, memory and GPUs.
-        out: As for `runner.run`.
+        data: The logs: a file, a folder or a glob.
+        config: A `Config`, a mapping or a TOML file. Its `resources` give each step's CPUs, memory and GPUs.
+        out: The folder for the models and the report.
         spec: The file to write. A .json file holds a `PipelineJob`, and a .yaml file its `PipelineSpec`.
         image: The container image of the steps and of Beam's workers.
-        beam_args: As for `runner.run`.
-        window: As for `runner.run`.
+        beam_args: Apache Beam's options.
+        window: For a daily run, the number of days whose noise statistics are merged.
         force: Whether every run of the spec publishes its model even if it is refused.
         artifacts: The pipeline root, if not `out`/pipeline.
+
+    >>> config = drem_tf.simulate(requests=10).config
+    >>> write("logs", config, "ranker", "spec.yaml", image="drem_tf:latest", window=7)
+    >>> yaml.safe_load(files.read("spec.yaml"))["schemaVersion"]
+    '2.1.0'
     """
     config, spec = Config.of(config), os.fspath(spec)
     if not spec.endswith((".json", ".yaml", ".yml")):
         raise InputError(f"--compile must name a .json or .yaml file, not {spec}.")
     check_options(config)
     check_production(config)
-    for name in config.resources.keys() - {_EVERY_STEP, *progress.STEPS}:
-        raise InputError(
-            f"resources: {name!r} is not a step. {suggest(name, [_EVERY_STEP, *progress.STEPS])}"
-        )
+    known = [_EVERY_STEP, *progress.STEPS]
+    for name in config.resources:
+        if name not in known:
+            raise InputError(f"resources: {name!r} is not a step. {suggest(name, known)}")
     out, args = files.absolute(out).rstrip("/"), runners.arguments(beam_args, image=image)
     root = files.absolute(artifacts or os.path.join(out, "pipeline"))
     if step.local_path(root) != root and not pipeline.is_local(args):

@@ -14,7 +14,7 @@ _DATA = (
     "a table with a row per candidate: a Parquet, ORC, Feather, CSV, JSON Lines or Excel file, or a folder "
     "or glob of such files"
 )
-_MODEL = "the folder of a fit or a run, its refused/ folder, or a SavedModel's"
+_MODEL = "the --out of a fit or a run (its latest version is taken), its refused/ folder, or a SavedModel"
 _ENCODING = "the encoding of text files that are not UTF-8, such as utf-16, cp1252 or gbk"
 _CONFIG = "the TOML file that says what the columns mean; `drem init` drafts one"
 _BEAM = "Arguments after -- go to Apache Beam."
@@ -46,13 +46,16 @@ def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
         prog="drem",
         description="Fuse a recommender's predictions into one score, and test it against your formula.",
-        epilog="Exit status: 0 done, 2 a file or setting is wrong, 3 the model was refused, 130 interrupted.",
+        epilog="To start, run `drem fit --out trial`, which trains on simulated logs. `drem COMMAND --help` "
+        "lists a command's options. Exit status: 0 done, 2 a file or setting is wrong, 3 the model was "
+        "refused, 130 interrupted.",
     )
     root.add_argument("--version", action="version", version=f"drem_tf {VERSION}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, epilog: str | None = None) -> Callable:
-        sub = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog)
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        sub = commands.add_parser(name, help=purpose, description=description, epilog=epilog)
         sub.add_argument(
             "-v", "--verbose", action="store_true", help="show the logs of TensorFlow, Beam and TFX"
         )
@@ -60,23 +63,23 @@ def parser() -> argparse.ArgumentParser:
         return sub.add_argument
 
     def training_job(add: Callable) -> None:
-        add("--data", help=f"{_DATA} (default: simulated logs)")
-        add("--config", help=_CONFIG)
+        add("--data", metavar="PATH", help=f"{_DATA} (default: simulated logs)")
+        add("--config", metavar="FILE", help=f"{_CONFIG} (needed with --data)")
         add("--out", required=True, metavar="DIR", help="the folder for the results")
 
     def model_choice(add: Callable) -> None:
         add(
             "--method",
             metavar="NAME",
-            help=f"one of: {', '.join(METHODS)} (default: the config's, or feedback)",
+            help=f"how to train; one of: {', '.join(METHODS)} (default: the config's, or feedback)",
         )
         add(
             "--backbone",
             metavar="NAME",
-            help=f"one of: {', '.join(BACKBONES)} (default: the config's; else heads for the feedback "
-            "methods, and mlp for the others)",
+            help=f"the model to train; one of: {', '.join(BACKBONES)} (default: the config's, or else heads "
+            "for the feedback methods and mlp for the others)",
         )
-        add("--seed", type=int, metavar="N", help="the training seed")
+        add("--seed", type=int, metavar="N", help="the training seed (default: the config's)")
 
     def weights(add: Callable) -> None:
         add(
@@ -89,12 +92,17 @@ def parser() -> argparse.ArgumentParser:
     def force(add: Callable) -> None:
         add("--force", action="store_true", help="publish the model even if it is refused, and record that")
 
-    add = command("init", "print a config drafted from a table's columns")
-    add("--data", required=True, help=_DATA)
+    add = command("init", "print a config, drafted from a table's columns")
+    add("--data", required=True, metavar="PATH", help=_DATA)
     add("--encoding", metavar="NAME", help=_ENCODING)
 
+    add = command("fit", "train and evaluate a model, and publish it if it passes the gate")
+    training_job(add)
+    model_choice(add)
+    force(add)
+
     add = command(
-        "run", "train and judge a model in the TFX pipeline, and publish it if it passes the gate", _BEAM
+        "run", "do what fit does in a TFX pipeline, which caches its steps and can run daily", _BEAM
     )
     training_job(add)
     model_choice(add)
@@ -109,18 +117,14 @@ def parser() -> argparse.ArgumentParser:
     add("--compile", metavar="FILE", help="run nothing; write a Vertex AI / Kubeflow spec, .json or .yaml")
     add(
         "--image",
-        help=f"the image of Beam's workers and of a spec's steps (a spec's default: {DEFAULT_IMAGE})",
+        help="the container image of Beam's workers and of a spec's steps "
+        f"(a spec's default: {DEFAULT_IMAGE})",
     )
     add("--artifacts", metavar="DIR", help="the folder for the steps' outputs (default: pipeline/ in --out)")
 
-    add = command("fit", "do the same job in one process, without TFX or Beam")
-    training_job(add)
-    model_choice(add)
-    force(add)
-
     add = command("noise", "measure how noisy each prediction is", _BEAM)
-    add("--data", required=True, help=_DATA)
-    add("--config", required=True, help=_CONFIG)
+    add("--data", required=True, metavar="PATH", help=_DATA)
+    add("--config", required=True, metavar="FILE", help=_CONFIG)
     add(
         "--out",
         required=True,
@@ -131,23 +135,32 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("score", "write the table again with `score` and `rank` columns", _BEAM)
     add("--model", required=True, metavar="DIR", help=_MODEL)
-    add("--data", required=True, help=_DATA)
+    add("--data", required=True, metavar="PATH", help=_DATA)
     add("--out", required=True, metavar="FILE", help="a .parquet, .csv or .jsonl file; on Beam, a folder")
     add("--explain", action="store_true", help="add each task's share of the score, and the remainder")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', where a text file leaves it open")
+    add(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="the decimal mark of text files, '.' or ',', if their numbers do not show it",
+    )
     add("--encoding", metavar="NAME", help=_ENCODING)
     weights(add)
 
     add = command(
-        "evaluate", "judge a trained model on new logs, and show what has drifted since its training"
+        "evaluate", "evaluate a trained model on new logs, and show what has drifted since its training"
     )
     add("--model", required=True, metavar="DIR", help=_MODEL)
-    add("--data", required=True, help=_DATA)
+    add("--data", required=True, metavar="PATH", help=_DATA)
     add("--out", required=True, metavar="DIR", help="another folder, for report.html and metrics.json")
-    add("--config", help="a config for these logs (default: the one that the model was trained with)")
+    add(
+        "--config",
+        metavar="FILE",
+        help="a config for these logs (default: the one that the model was trained with)",
+    )
     weights(add)
 
-    add = command("export", "write a model in a form that needs no TensorFlow")
+    add = command("export", "write the default model as ONNX or JSON, which need no TensorFlow")
     add("--model", required=True, metavar="DIR", help=_MODEL)
     add("--out", required=True, metavar="FILE", help="a .onnx or .json file")
 
@@ -159,11 +172,23 @@ def parser() -> argparse.ArgumentParser:
         nargs="+",
         default=list(choices.DEFAULT_METHODS),
         metavar="NAME",
-        help="methods, backbones, pairs such as emer:drem, or lightgbm; leads are over the first "
+        help="methods, backbones, pairs such as emer:drem, or lightgbm; each is compared with the first "
         "(default: %(default)s)",
     )
-    add("--seeds", type=int, default=3, metavar="N", help="models per contender (default: %(default)s)")
-    add("--budget", type=int, default=3, metavar="N", help="settings that each tries (default: %(default)s)")
+    add(
+        "--seeds",
+        type=int,
+        default=3,
+        metavar="N",
+        help="how many models to train for each method (default: %(default)s)",
+    )
+    add(
+        "--budget",
+        type=int,
+        default=3,
+        metavar="N",
+        help="how many settings each method tries (default: %(default)s)",
+    )
     add(
         "--strengths",
         nargs="+",
@@ -177,5 +202,5 @@ def parser() -> argparse.ArgumentParser:
     add("name", choices=["kuairand"], help="KuaiRand-Pure, from Zenodo record 10439422")
     add("folder", metavar="DIR", help="the folder that holds the data set's files")
     add("--out", default="kuairand", metavar="DIR", help="the folder to write to (default: %(default)s)")
-    add("--seed", type=int, default=0, metavar="N", help="the upstream model's seed")
+    add("--seed", type=int, default=0, metavar="N", help="the seed of the model that makes the predictions")
     return root

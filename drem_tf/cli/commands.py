@@ -142,6 +142,7 @@ def _training_input(args: Namespace) -> tuple[str, Config]:
 
 
 def _simulated_logs(out: str, command: str) -> tuple[str, Config]:
+    """Writes simulated logs into `out`, and returns their path and their config."""
     from pyarrow import parquet
 
     from drem_tf.data.simulator import simulate
@@ -161,6 +162,7 @@ def _simulated_logs(out: str, command: str) -> tuple[str, Config]:
 
 
 def _show(outcome: "Outcome", console: Console) -> int:
+    """Prints the verdict, and returns the exit status that goes with it."""
     from drem_tf.report import terminal
 
     console.print(terminal.summary(outcome.results))

@@ -1,4 +1,4 @@
-"""Arguments in, exit status out."""
+"""Runs a command, and turns a user's mistake into one message and an exit status."""
 
 import sys
 from argparse import Namespace
@@ -21,8 +21,8 @@ _EXTRAS = {
     "onnx": "onnx",
     "onnxruntime": "onnx",
 }
-_LOCK = (
-    "\nThat can take pip very long. Quicker, in the source folder, on Python 3.13 (for 3.10, tfx-1.16.lock):"
+_QUICKER = (
+    "That can take pip very long. Quicker, in the source folder, on Python 3.13 (for 3.10, tfx-1.16.lock):"
     "\n  pip install --no-deps -r requirements/tfx-1.21.lock"
 )
 
@@ -72,6 +72,7 @@ def _explain(error: BaseException, command: str) -> str | None:
     if isinstance(error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError):
         return f"Cannot use {error.filename}: {error.strerror}."
     if isinstance(error, ModuleNotFoundError) and (extra := _EXTRAS.get(str(error.name).partition(".")[0])):
-        extra = "tfx" if command == "run" else extra
-        return f'This needs the {extra} extra: pip install "drem_tf[{extra}]"' + _LOCK * (extra == "tfx")
+        if command == "run" or extra == "tfx":
+            return f'This needs the tfx extra: pip install "drem_tf[tfx]"\n{_QUICKER}'
+        return f'This needs the {extra} extra: pip install "drem_tf[{extra}]"'
     return None

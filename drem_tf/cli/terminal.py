@@ -35,8 +35,9 @@ def attached(verbose: bool) -> Iterator[Console]:
 @contextmanager
 def _showing_progress(verbose: bool) -> Iterator[None]:
     with ExitStack() as stack:
-        _, err = (s if verbose else stack.enter_context(_diverted(s)) for s in (sys.stdout, sys.stderr))
-        status = Console(file=err)
+        if not verbose:
+            stack.enter_context(_diverted(sys.stdout))
+        status = Console(file=sys.stderr if verbose else stack.enter_context(_diverted(sys.stderr)))
         if status.is_terminal and not verbose:
             stack.enter_context(status.status(""))
         handler = _Progress(status)

@@ -13,7 +13,10 @@ log = logging.getLogger(__name__)
 
 
 def export(model: files.Path, out: files.Path) -> None:
-    """Writes a model as ONNX or as JSON, once that has given the SavedModel's scores on made-up requests.
+    """Writes the default model as one ONNX or JSON file, which scores without TensorFlow.
+
+    The file is written only if it gives the SavedModel's scores on made-up requests, which include missing
+    values, unseen categories and extreme numbers. docs/export.md describes both formats.
 
     Args:
         model: The folder of a fit or a run, whose latest version is taken, or a SavedModel's.
@@ -48,7 +51,7 @@ def export(model: files.Path, out: files.Path) -> None:
 
     from drem_tf.serving import checks, samples  # They import TensorFlow, which a refusal need not wait for.
 
-    requests = samples.hard_requests(served.config, served.heads)
+    requests = samples.edge_cases(served.config, served.heads)
     expected = checks.graph_scores(served, requests)
     if ending == ".onnx":
         content = onnx_model.serialize(served.config, served.heads)

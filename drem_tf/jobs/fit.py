@@ -1,4 +1,4 @@
-"""`drem fit`: from logs to a judged and published model in one process."""
+"""`drem fit`: from logs to an evaluated and published model in one process."""
 
 import contextlib
 import functools
@@ -34,7 +34,10 @@ def fit(
     force: bool = False,
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> Outcome | None:
-    """Trains a model, judges it, and publishes it if the gate accepts it.
+    """Trains a model, evaluates it, and publishes it if it passes the gate.
+
+    The logs are split into training, validation and test requests. The gate compares the model on the last
+    with the model in service and with the production formula, as docs/evaluation.md describes.
 
     An accepted model becomes the next version in `out`/serving. A refused one goes to `out`/refused, and
     replaces nothing that is in use.
@@ -50,11 +53,13 @@ def fit(
         The verdict and the measurements, with a `score` method that works for a refused model too. Among
         several workers (TF_CONFIG), all but the chief write nothing and get None.
 
-    Example:
-        >>> logs = drem_tf.simulate(requests=2000, tasks=2)
-        >>> fitted = drem_tf.fit(logs.table.to_pandas(), logs.config, "ranker")  # doctest: +SKIP
-        >>> fitted.accepted, fitted.model  # doctest: +SKIP
-        (True, 'ranker/serving/1')
+    Raises:
+        InputError: A file or a setting is wrong.
+
+    >>> logs = drem_tf.simulate(requests=500, tasks=2, features=False)
+    >>> fitted = drem_tf.fit(logs.table.to_pandas(), logs.config, "ranker")
+    >>> fitted.accepted, fitted.model
+    (True, 'ranker/serving/1')
     """
     config, strategy = Config.of(config), training.default_strategy()
     check_options(config)
@@ -81,14 +86,14 @@ def fit(
         serving.export(ranker, exported := os.path.join(scratch, "model"), noise)
         ranker.save(saved := os.path.join(scratch, publishing.RANKER))
 
-        # Fits into one folder train side by side, and are then judged in turn, each against the last winner.
+        # Fits into one folder train side by side. Each is then compared with the last that was published.
         with folders.locked(out):
             log.info("Evaluating on the test requests")
             incumbent = incumbents.find(out, simulated)
             test = _test_requests(data, logs, incumbent)
             results = gating.run_gate(test, exported, incumbent, config, logs.table_counts, history)
             lineage = publishing.Lineage(
-                incumbents.identity(incumbent), simulated, days.date_of(data), _period(logs)
+                incumbents.version_id(incumbent), simulated, days.date_of(data), _period(logs)
             )
             log.info("Writing the report")
             model = publishing.publish(out, publishing.Candidate(exported, saved, results, lineage), force)
@@ -109,5 +114,7 @@ def _test_requests(data: TableLike, logs: Logs, incumbent: str | None) -> Iterat
 
 
 def _period(logs: Logs) -> list[float]:
+    if not logs.config.data.time:
+        return []  # This spares a pass over the table.
     summary = functools.reduce(SplitSummary.merge, map(SplitSummary.of, logs.all()))
     return publishing.period(summary, logs.config)

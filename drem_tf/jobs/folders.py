@@ -15,9 +15,10 @@ from drem_tf.io import files
 SIMULATED = "simulated.parquet"
 
 # What shows that a command has used a folder. `run` also writes what `fit` does, so it comes first.
-_MARKS = {"pipeline/ExampleGen": "run", "comparison.json": "compare", "serving": "fit", "refused": "fit"}
-# `fit` lets a change of the model's inputs through. The others would write over the served model's report.
-_SHARES = {"run": {"run", "fit"}, "fit": {"fit"}, "compare": {"compare"}, "evaluate": set()}
+_MARKERS = {"pipeline/ExampleGen": "run", "comparison.json": "compare", "serving": "fit", "refused": "fit"}
+# Whose folder each command may use. `fit` lets a change of the model's inputs through, which `run`
+# refuses. The others would write over the served model's report.
+_MAY_WRITE_AFTER = {"run": {"run", "fit"}, "fit": {"fit"}, "compare": {"compare"}, "evaluate": set()}
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,8 @@ def claim(out: files.Path, command: str) -> None:
     if not out or (files.exists(out) and not files.is_folder(out)):
         raise InputError(f"The output folder {out!r} is not a folder.")
     files.make_folder(out)
-    owners = [owner for mark, owner in _MARKS.items() if files.exists(os.path.join(out, mark))]
-    if owners and owners[0] not in _SHARES[command]:
+    owners = [owner for marker, owner in _MARKERS.items() if files.exists(os.path.join(out, marker))]
+    if owners and owners[0] not in _MAY_WRITE_AFTER[command]:
         raise InputError(f"{out} belongs to `drem {owners[0]}`. Give `drem {command}` another folder.")
 
 
@@ -41,7 +42,7 @@ def is_simulated(data: object, out: files.Path) -> bool:
     return isinstance(data, str | os.PathLike) and os.path.realpath(data) == os.path.realpath(path)
 
 
-def state(out: files.Path) -> Path:
+def local_state(out: files.Path) -> Path:
     """A local folder for what cannot live on an object store, such as a lock. A local `out` is its own."""
     if not files.is_url(out):
         return Path(out)
@@ -52,8 +53,8 @@ def state(out: files.Path) -> Path:
 @contextlib.contextmanager
 def locked(out: files.Path) -> Iterator[None]:
     """Waits for this machine's other writers to the folder. The system frees the lock of a killed one."""
-    files.make_folder(state(out))
-    lock = filelock.FileLock(state(out) / ".lock")
+    files.make_folder(local_state(out))
+    lock = filelock.FileLock(local_state(out) / ".lock")
     try:
         held = lock.acquire(timeout=0)
     except filelock.Timeout:

@@ -11,12 +11,12 @@ from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
 from drem_tf.feedback import FittedHeads
 from drem_tf.io import files
-from drem_tf.serving import samples, saved_model, versions
+from drem_tf.serving import samples, versions
 from drem_tf.serving.served_model import ServedModel
 
-# The server has no XLA. Random ops would mean that a twin was left in.
+# The server has no XLA. A random op would mean that the noise of training was left in.
 _UNSERVABLE = ("Xla", "Random", "StatelessRandom", "CheckNumerics")
-# Of the sum of the sizes of a score's terms.
+# For float32's rounding, relative to the sum of the absolute values of a score's terms.
 _TOLERANCE = 1e-4
 
 
@@ -55,7 +55,7 @@ def agree(heads: FittedHeads, requests: Requests, scores: np.ndarray, others: np
 
 
 def batch_like_server(calls: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """The server pads each tensor with its first element, and fills the batch with a copy of a row."""
+    """Joins calls as TF Serving does. It pads each tensor with its first element, and may repeat a row."""
     batch = {}
     for name in calls[0]:
         tensors = [call[name] for call in (*calls, calls[0])]
@@ -76,7 +76,7 @@ def _graph_faults(model: ServedModel) -> Iterator[str]:
 
 
 def _warmup_faults(model: ServedModel) -> Iterator[str]:
-    with files.local(versions.extra_path(model.folder, saved_model.WARMUP)) as path:
+    with files.local(versions.extra_path(model.folder, versions.WARMUP)) as path:
         records = list(tf.data.TFRecordDataset(path).as_numpy_iterator())
     for record in records:
         request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
@@ -107,7 +107,7 @@ def _numpy_faults(model: ServedModel) -> Iterator[str]:
     """The gate and `drem score` take the default model's scores from NumPy, and the server from the graph."""
     if not (model.steerable and (heads := model.heads)):
         return
-    requests = samples.hard_requests(model.config, heads)
+    requests = samples.edge_cases(model.config, heads)
     other = heads.with_weights({name: (-1.5) ** (k % 3) for k, name in enumerate(heads.kinds)})
     for signature, mixed, weights in (
         ("serving_default", heads, None),

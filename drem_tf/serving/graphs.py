@@ -7,7 +7,7 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,7 +23,7 @@ from drem_tf.io import files
 from drem_tf.serving import versions
 
 # The signature that names the op which fills the lookup tables. The SavedModel format fixes it.
-INITIALISER = "__saved_model_init_op"
+_INITIALISER = "__saved_model_init_op"
 # Of the ops that have a state or could name a file, those that keep to the model's own memory.
 _HARMLESS = re.compile(
     "VarHandleOp|VarIsInitializedOp|(Read|Assign)VariableOp|ResourceGather|DisableCopyOnRead|RestoreV2"
@@ -47,16 +47,16 @@ class Graph:
         self.session = tf.compat.v1.Session(graph=tf.Graph())
         try:
             [model] = read(folder).meta_graphs
-            _drop_saver(model)
+            drop_saver(model)
             self.signatures: Mapping[str, Any] = model.signature_def
             self.nodes = nodes(model.graph_def)
-            self._refuse_foreign_ops(folder)
+            self._refuse_unsafe_ops(folder)
             with self.session.graph.as_default():
                 tf.import_graph_def(model.graph_def, name="")
             if (saver := model.saver_def).restore_op_name:  # Release 0.1.1 kept the weights in a checkpoint.
                 with files.local(os.path.join(folder, "variables")) as local, _literal(local) as path:
                     self.session.run(saver.restore_op_name, {saver.filename_tensor_name: f"{path}/variables"})
-            self.session.run(self.signatures[INITIALISER].outputs[INITIALISER].name)
+            self.session.run(self.signatures[_INITIALISER].outputs[_INITIALISER].name)
         except InputError:
             raise
         except (OSError, ValueError, KeyError, DecodeError, tf.errors.OpError) as error:
@@ -89,7 +89,7 @@ class Graph:
             zip(fetches, call(*[np.asarray(inputs[name], t) for name, t in types.items()]), strict=True)
         )
 
-    def _refuse_foreign_ops(self, folder: str) -> None:
+    def _refuse_unsafe_ops(self, folder: str) -> None:
         for op in sorted({node.op for node in self.nodes}):
             stateful = self.session.graph.op_def_for_type(op).is_stateful
             if (stateful or re.search("File|Dataset|PyFunc|Debug", op)) and not _HARMLESS.fullmatch(op):
@@ -100,26 +100,24 @@ class Graph:
 
 
 def read(folder: str) -> saved_model_pb2.SavedModel:
+    """The content of a SavedModel's saved_model.pb."""
     return saved_model_pb2.SavedModel.FromString(files.read(os.path.join(folder, versions.GRAPH)))
 
 
 def nodes(graph: tf.compat.v1.GraphDef) -> list[tf.compat.v1.NodeDef]:
+    """Every node of a graph and of the functions in its library."""
     return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
-def _drop_saver(model: Any) -> None:
-    """A checkpoint comes with a node that writes it, as its `SaverDef` says. Scoring has no use for that."""
+def drop_saver(model: Any) -> None:
+    """Removes from a MetaGraphDef the node that writes its checkpoint, and the function that this calls."""
     graph, saving = model.graph_def, model.saver_def.save_tensor_name.partition(":")[0]
     savers = [node for node in graph.node if node.name == saving]
-    called = set(_functions(savers))
+    called = {value.func.name for node in savers for value in node.attr.values() if value.HasField("func")}
     for function in [function for function in graph.library.function if function.signature.name in called]:
         graph.library.function.remove(function)
     for node in savers:
         graph.node.remove(node)
-
-
-def _functions(callers: Iterable[tf.compat.v1.NodeDef]) -> Iterator[str]:
-    return (value.func.name for node in callers for value in node.attr.values() if value.HasField("func"))
 
 
 @contextmanager

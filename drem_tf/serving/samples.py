@@ -12,7 +12,7 @@ from drem_tf.config import Config
 from drem_tf.data.requests import Requests
 from drem_tf.data.scales import from_logits
 from drem_tf.feedback import FittedHeads
-from drem_tf.serving import contract
+from drem_tf.serving import interface
 
 Call = dict[str, np.ndarray]
 
@@ -31,9 +31,7 @@ def sample_request(config: Config, items: int) -> Call:
     return columns | {"num_items": np.array([items], np.int32)}
 
 
-def hard_requests(
-    config: Config, heads: FittedHeads, sizes: Sequence[int] = (1, 2, 5, 8, 24, 200)
-) -> Requests:
+def edge_cases(config: Config, heads: FittedHeads, sizes: Sequence[int] = (1, 2, 5, 8, 24, 200)) -> Requests:
     """Valid requests that mix usual values with missing ones, unseen categories, bin edges and extremes."""
     random, c, rows = np.random.default_rng(0), heads.coefficients, sum(sizes)
 
@@ -63,7 +61,7 @@ def hard_requests(
 def with_weights(request: Mapping[str, np.ndarray], config: Config, weights: ArrayLike) -> Call:
     """The same batch for the signature `weighted`, with these weights for every request."""
     rows = np.tile(np.array(weights, np.float32), (len(request["num_items"]), 1))
-    return {**request, contract.weights_input(config): rows}
+    return {**request, interface.weights_input(config): rows}
 
 
 def as_examples(request: Mapping[str, np.ndarray]) -> Call:

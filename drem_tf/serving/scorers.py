@@ -1,7 +1,12 @@
-"""A ranker as ops in the default graph. Its weights become constants, so the graph is the whole model."""
+"""A ranker as TensorFlow ops. Its weights become constants, so the graph is the whole model.
+
+Shapes are for B requests of L slots and K tasks. Both scorers have the same three members: `score`, `explain`
+and the lookup `tables` that the SavedModel must hold.
+"""
 
 import functools
 from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -9,11 +14,12 @@ import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.feedback import FittedHeads
-from drem_tf.models.encoder import EncodedItems, Encoder, Lookup
+from drem_tf.models.encoder import EncodedItems, Encoder
 from drem_tf.models.ranker import Ranker
-from drem_tf.serving import contract
-from drem_tf.serving.admission import Batch
+from drem_tf.serving import interface
+from drem_tf.serving.inputs import CheckedInputs
 
+# The functions of `transposed.NUMPY`, in TensorFlow.
 _TENSORFLOW = SimpleNamespace(
     isnan=tf.math.is_nan,
     where=tf.where,
@@ -28,28 +34,60 @@ _TENSORFLOW = SimpleNamespace(
 )
 
 
+class Explanation(NamedTuple):
+    """Scores, each split into a share for each task and a remainder."""
+
+    scores: tf.Tensor  # [B, L]
+    shares: tf.Tensor  # [B, L, K]
+    remainder: tf.Tensor  # [B, L]
+    batch: CheckedInputs
+
+
 class HeadsScorer:
     """The default model."""
 
     def __init__(self, heads: FittedHeads) -> None:
         self._heads, self._lookups = heads, {}
-        for name, table in heads.transposed.tables.items():
+        self.tables: list[tf.lookup.StaticHashTable] = []
+        for name, effects in heads.transposed.tables.items():
             if name in heads.features.vocabularies:
-                find = _graph_lookup(["", *heads.features.vocabularies[name]], 0)
+                self.tables.append(_lookup_table(["", *heads.features.vocabularies[name]], 0))
+                find_row = self.tables[-1].lookup
             else:
                 # NaN is below no edge, and so lands past the last bin. The row for missing values goes there.
-                find = functools.partial(_bins, [*heads.features.edges[name], np.inf])
-                table = np.roll(table, -1, axis=0)
-            self._lookups[name] = find, tf.constant(table)
+                find_row = functools.partial(_bins, [*heads.features.edges[name], np.inf])
+                effects = np.roll(effects, -1, axis=0)
+            self._lookups[name] = find_row, tf.constant(effects)
 
-    def terms(self, batch: Batch) -> tf.Tensor:
+    def score(self, batch: CheckedInputs) -> tuple[tf.Tensor, CheckedInputs]:
+        """[B, L] scores, and the batch as it was: every valid request has finite scores."""
+        return self._mixed(self._terms(batch), batch), batch
+
+    def explain(self, batch: CheckedInputs) -> Explanation:
+        """A task's share of a score is its weighted term, and nothing remains."""
+        terms = self._terms(batch)
+        scores, shares = self._mixed(terms, batch), self._by_item(terms, batch) * self._heads.weight_vector
+        return Explanation(scores, shares, tf.zeros_like(scores), batch)
+
+    def item_terms(self, batch: CheckedInputs) -> tf.Tensor:
+        """[B, L, K] each task's term, before it is weighted."""
+        return self._by_item(self._terms(batch), batch)
+
+    def _mixed(self, terms: tf.Tensor, batch: CheckedInputs) -> tf.Tensor:
+        return tf.reshape(tf.matmul(self._heads.weight_vector[None], terms), tf.shape(batch.mask))
+
+    def _by_item(self, terms: tf.Tensor, batch: CheckedInputs) -> tf.Tensor:
+        return tf.reshape(tf.transpose(terms), tf.concat([tf.shape(batch.mask), [len(self._heads.kinds)]], 0))
+
+    @tf.function(autograph=False)  # The signatures share one trace of it.
+    def _terms(self, batch: CheckedInputs) -> tf.Tensor:
         """[K, B * L] each task's term of each slot."""
         heads, model, tasks = self._heads, self._heads.transposed, len(self._heads.kinds)
         values, *numeric = tf.split(batch.numbers, [tasks] + [1] * len(heads.features.edges))
         features = {**batch.texts, **dict(zip(heads.features.edges, numeric, strict=True))}
         rows = [
-            tf.gather(table, tf.reshape(find(features[name]), [-1]))
-            for name, (find, table) in self._lookups.items()
+            tf.gather(effects, tf.reshape(find_row(features[name]), [-1]))
+            for name, (find_row, effects) in self._lookups.items()
         ]
         effects = tf.transpose(tf.add_n(rows)) if rows else None
         logits, x = model.head_logits(_TENSORFLOW, tf.reshape(values, [tasks, -1]), effects)
@@ -68,56 +106,54 @@ class HeadsScorer:
         return model.request_terms(_TENSORFLOW, logits, x, mean, tf.reshape(shown, [1, -1]))
 
 
-class BackboneScorer:
+class NetworkScorer:
     """Any other model, through its Keras layers."""
 
-    def __init__(self, ranker: Ranker, weights: list[np.ndarray]) -> None:
-        self._ranker, self._encoder = (
-            ranker,
-            Encoder(ranker.config, ranker.statistics, make_lookup=_graph_lookup),
-        )
-        self._constants = list(zip(ranker.weights, map(tf.constant, weights), strict=True))
+    def __init__(self, ranker: Ranker) -> None:
+        self._ranker = ranker
+        self.tables: list[tf.lookup.StaticHashTable] = []
+        self._encoder = Encoder(ranker.config, ranker.statistics, make_lookup=self._make_lookup)
+        self._constants = [(weight, tf.constant(weight.numpy())) for weight in ranker.weights]
 
-    def items(self, batch: Batch) -> EncodedItems:
-        numbers = zip(contract.ranges(self._ranker.config), tf.unstack(batch.numbers), strict=True)
+    def _make_lookup(self, keys: list[str], first: int) -> Any:
+        self.tables.append(_lookup_table(keys, first))
+        return self.tables[-1].lookup
+
+    def score(self, batch: CheckedInputs) -> tuple[tf.Tensor, CheckedInputs]:
+        """[B, L] scores, and the batch less the requests that have a score which is not finite."""
+        scores = self._rank(self._items(batch))
+        return scores, batch.only(tf.reduce_all(tf.math.is_finite(scores) | ~batch.mask, 1))
+
+    def explain(self, batch: CheckedInputs) -> Explanation:
+        """A task's share is what the score would lose if that task gave each item its request's mean."""
+        items, count = self._items(batch), len(self._ranker.config.tasks)
+        logits, tasks = ops.masked(items.logits, items.mask), tf.range(count)
+        means = tf.where(tf.math.is_nan(logits), logits, ops.request_mean(logits))
+
+        def add_task(task: tf.Tensor, ablated: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            scores = self._rank(items._replace(logits=tf.where(tasks == task, means, logits)))
+            return task + 1, tf.where(tasks == task, scores[..., None], ablated)
+
+        _, ablated = tf.while_loop(
+            lambda task, _: task < count, add_task, (0, tf.zeros_like(logits)), parallel_iterations=1
+        )
+        scores, batch = self.score(batch)
+        shares = scores[..., None] - ablated
+        return Explanation(scores, shares, scores - tf.reduce_sum(shares, -1), batch)
+
+    def _items(self, batch: CheckedInputs) -> EncodedItems:
+        numbers = zip(interface.ranges(self._ranker.config), tf.unstack(batch.numbers), strict=True)
         return self._encoder({**dict(numbers), **batch.texts}, batch.mask)
 
-    def scores(self, items: EncodedItems) -> tf.Tensor:
-        """[B, L]"""
+    @tf.function(autograph=False)  # The signatures share one trace of it.
+    def _rank(self, items: EncodedItems) -> tf.Tensor:
         with keras.StatelessScope(self._constants):
             return self._ranker.rank(items)
 
-    def levelled_scores(self, items: EncodedItems) -> tf.Tensor:
-        """[B, L, K] the scores, had each task in turn given every item the request's mean logit."""
-        logits = ops.masked(items.logits, items.mask)
-        level = tf.where(tf.math.is_nan(logits), logits, ops.request_mean(logits))
-        tasks = tf.range(len(self._ranker.config.tasks))
 
-        def without(task: tf.Tensor) -> tf.Tensor:
-            return self.scores(items._replace(logits=tf.where(tasks == task, level, logits)))
-
-        levelled = tf.while_loop(
-            lambda task, _: task < len(self._ranker.config.tasks),
-            lambda task, done: (task + 1, tf.where(tasks == task, without(task)[..., None], done)),
-            (0, tf.zeros_like(logits)),
-            parallel_iterations=1,
-        )
-        return levelled[1]
-
-
-def _graph_lookup(keys: list[str], first: int) -> Lookup:
-    """A table that the graph itself holds, and that `tables_initializer` fills."""
-    table = tf.raw_ops.HashTableV2(key_dtype=tf.string, value_dtype=tf.int32, use_node_name_sharing=True)
-    rows = np.arange(first, first + len(keys), dtype=np.int32)
-    filling = tf.raw_ops.LookupTableImportV2(table_handle=table, keys=keys, values=rows)
-    tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, filling)
-
-    def lookup(texts: tf.Tensor) -> tf.Tensor:
-        found = tf.raw_ops.LookupTableFindV2(table_handle=table, keys=texts, default_value=first)
-        found.set_shape(texts.shape)
-        return found
-
-    return lookup
+def _lookup_table(keys: list[str], first: int) -> tf.lookup.StaticHashTable:
+    entries = tf.lookup.KeyValueTensorInitializer(keys, tf.range(first, first + len(keys)))
+    return tf.lookup.StaticHashTable(entries, default_value=first)
 
 
 def _bins(edges: list[float], values: tf.Tensor) -> tf.Tensor:

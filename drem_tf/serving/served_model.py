@@ -13,12 +13,10 @@ from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError, suggest
 from drem_tf.feedback import FittedHeads
 from drem_tf.io import files
-from drem_tf.serving import contract, digests, versions
+from drem_tf.serving import checksums, interface, versions
 
 if TYPE_CHECKING:
     from drem_tf.serving.graphs import Graph
-
-HEADS, TUNING = "heads.json", "tuning.json"
 
 
 class ServedModel:
@@ -35,6 +33,7 @@ class ServedModel:
     Attributes:
         folder: The SavedModel's folder.
         config: The config with which it was trained.
+        steerable: Whether it is the default model, whose task weights can be changed without training.
         heads: The default model itself; beside another, the heads that its report used; None if it has none.
 
     Raises:
@@ -45,17 +44,17 @@ class ServedModel:
         self.folder = versions.find(path)
         self.config = versions.read_config(self.folder)
         self.steerable = self.config.model.backbone == catalog.HEADS
-        changed = digests.changed(self.folder, required=self.steerable)
+        changed = checksums.changed(self.folder, required=self.steerable)
         if changed or not self.steerable:
-            self.graph  # noqa: B018  It says what is wrong with a damaged or foreign graph.
+            self.graph  # noqa: B018  Loading the graph refuses a damaged or unsafe one, and says why.
         if changed:
             raise InputError(
                 f"The model in {self.folder} is damaged: {changed[0]} has changed since its export."
             )
         self.heads: FittedHeads | None = None
-        if self.steerable or self._has(HEADS):
+        if self.steerable or self._has(versions.HEADS):
             self.heads = FittedHeads.from_dict(
-                versions.read_extra(self.folder, HEADS), f"The model in {self.folder}"
+                versions.read_extra(self.folder, versions.HEADS), f"The model in {self.folder}"
             )
         if weights is not None:
             if not (self.steerable and self.heads):
@@ -71,7 +70,7 @@ class ServedModel:
         requests = self.respelled(requests)[0]
         if self.steerable and self.heads:
             scores = self.heads(requests)
-            scores[contract.invalid_rows(requests, self.config)] = np.nan
+            scores[interface.invalid_rows(requests, self.config)] = np.nan
             return scores
         [scores] = per_row(
             functools.partial(self.run, "serving_default"), requests, self.config, {"scores": ()}
@@ -82,7 +81,7 @@ class ServedModel:
         """Shares [M, K] and remainders [M], which add up to the scores."""
         requests = self.respelled(requests)[0]
         if self.steerable and self.heads:
-            remainder = np.where(contract.invalid_rows(requests, self.config), np.nan, 0).astype(np.float32)
+            remainder = np.where(interface.invalid_rows(requests, self.config), np.nan, 0).astype(np.float32)
             return self.heads.terms(requests) * self.heads.weight_vector + remainder[:, None], remainder
         shapes = {"shares": (len(self.config.tasks),), "remainder": ()}
         shares, remainder = per_row(functools.partial(self.run, "explain"), requests, self.config, shapes)
@@ -102,7 +101,7 @@ class ServedModel:
     @functools.cached_property
     def tuning(self) -> dict[str, Any]:
         """What was chosen on the validation requests; empty if the model does not say."""
-        return versions.read_extra(self.folder, TUNING) if self._has(TUNING) else {}
+        return versions.read_extra(self.folder, versions.TUNING) if self._has(versions.TUNING) else {}
 
     @functools.cached_property
     def vocabularies(self) -> dict[str, list[str]]:

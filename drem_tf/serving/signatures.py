@@ -1,102 +1,71 @@
-"""The graph that an export holds, and its signatures."""
+"""The functions that a SavedModel offers. Each maps named input tensors to named output tensors."""
 
-import re
+from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from drem_tf.config import Config
-from drem_tf.feedback import FittedHeads
-from drem_tf.models.ranker import Ranker, input_specs
-from drem_tf.serving import admission, contract
-from drem_tf.serving.admission import Batch, Tensors
-from drem_tf.serving.scorers import BackboneScorer, HeadsScorer
+from drem_tf.models.ranker import input_specs
+from drem_tf.serving import interface
+from drem_tf.serving.inputs import CheckedInputs, Tensors, check_inputs, check_weights, parse_examples
+from drem_tf.serving.scorers import HeadsScorer, NetworkScorer
 
 Outputs = dict[str, tf.Tensor]
 
 
 class Signature(NamedTuple):
-    inputs: Tensors
-    outputs: Tensors
+    """A function of a SavedModel, with the type and the shape of each of its inputs."""
+
+    specs: dict[str, tf.TensorSpec]
+    function: Callable[[Tensors], Outputs]
 
 
-def build(ranker: Ranker, weights: list[np.ndarray]) -> dict[str, Signature]:
-    """Adds the ops of every signature to the default graph. `weights` are the values of the ranker's."""
-    config, signatures = ranker.config, {}
-    columns = {name: _placeholder(name, spec) for name, spec in input_specs(config).items()}
-    examples = _placeholder("examples", tf.TensorSpec([None], tf.string))
-    batch = admission.admit(config, columns)
-    parsed = admission.admit(config, admission.parse_examples(config, examples))
-    if ranker.steerable and ranker.heads:
-        explained, of_examples, signatures["weighted"] = _of_heads(
-            config, ranker.heads, columns, batch, parsed
-        )
-    else:
-        explained, of_examples = _of_backbone(BackboneScorer(ranker, weights), batch, parsed)
-    return signatures | {
-        "serving_default": Signature(columns, {name: explained[name] for name in ("scores", "valid")}),
-        "explain": Signature(columns, explained),
-        "examples": Signature({"examples": examples}, of_examples),
+def build(config: Config, scorer: HeadsScorer | NetworkScorer) -> dict[str, Signature]:
+    """The signatures of a model, by name. docs/serving.md describes them."""
+
+    @tf.function(autograph=False)  # The signatures share one trace of it.
+    def checked(inputs: Tensors) -> CheckedInputs:
+        return check_inputs(config, inputs)
+
+    def score(inputs: Tensors) -> Outputs:
+        return _outputs(*scorer.score(checked(inputs)))
+
+    def examples(inputs: Tensors) -> Outputs:
+        return score(parse_examples(config, inputs["examples"]))
+
+    def explain(inputs: Tensors) -> Outputs:
+        scores, shares, remainder, batch = scorer.explain(checked(inputs))
+        return _outputs(scores, batch) | {
+            "shares": _padded(shares, batch, 0.0),
+            "remainder": _padded(remainder, batch, interface.NO_SCORE),
+        }
+
+    columns = input_specs(config)
+    signatures = {
+        "serving_default": Signature(columns, score),
+        "examples": Signature({"examples": tf.TensorSpec([None], tf.string)}, examples),
+        "explain": Signature(columns, explain),
     }
+    if isinstance(scorer, HeadsScorer):
+        name = interface.weights_input(config)
+
+        def weighted(inputs: Tensors) -> Outputs:
+            weights, batch = check_weights(config, inputs[name], checked({n: inputs[n] for n in columns}))
+            return _outputs(tf.reduce_sum(scorer.item_terms(batch) * weights[:, None], -1), batch)
+
+        weights_spec = tf.TensorSpec([None, len(config.tasks)], tf.float32)
+        signatures["weighted"] = Signature(columns | {name: weights_spec}, weighted)
+    return signatures
 
 
-def _of_heads(
-    config: Config, heads: FittedHeads, columns: Tensors, batch: Batch, parsed: Batch
-) -> tuple[Outputs, Outputs, Signature]:
-    """A task's share of a score is its weighted term, and nothing remains."""
-    scorer, own = HeadsScorer(heads), heads.weight_vector
-
-    def answer(terms: tf.Tensor, batch: Batch) -> Outputs:
-        return _answer(tf.reshape(tf.matmul(own[None], terms), tf.shape(batch.mask)), batch)
-
-    terms = scorer.terms(batch)
-    by_item = tf.reshape(tf.transpose(terms), tf.concat([tf.shape(batch.mask), [len(own)]], 0))
-    given = _placeholder("task_weights", tf.TensorSpec([None, len(own)], tf.float32))
-    weights, steered = admission.admit_weights(config, given, batch)
-    weighted = Signature(
-        {**columns, contract.weights_input(config): given},
-        _answer(tf.reduce_sum(by_item * weights[:, None], -1), steered),
-    )
-    explained = answer(terms, batch) | {"shares": _widened(by_item * own, batch, 0.0)}
-    explained["remainder"] = _widened(tf.zeros_like(batch.mask, tf.float32), batch, contract.NO_SCORE)
-    return explained, answer(scorer.terms(parsed), parsed), weighted
+def _outputs(scores: tf.Tensor, batch: CheckedInputs) -> Outputs:
+    return {"scores": _padded(scores, batch, interface.NO_SCORE), "valid": batch.valid}
 
 
-def _of_backbone(scorer: BackboneScorer, batch: Batch, parsed: Batch) -> tuple[Outputs, Outputs]:
-    """A task's share is what the score would lose if that task gave every item the request's mean logit."""
-
-    def finite(scores: tf.Tensor, batch: Batch) -> Batch:
-        valid = batch.valid & tf.reduce_all(tf.math.is_finite(scores) | ~batch.mask, 1)
-        return batch._replace(mask=batch.mask & valid[:, None], valid=valid)
-
-    items = scorer.items(batch)
-    scores, of_examples = scorer.scores(items), scorer.scores(scorer.items(parsed))
-    batch = finite(scores, batch)
-    explained = _answer(scores, batch)
-    explained["shares"] = _widened(scores[..., None] - scorer.levelled_scores(items), batch, 0.0)
-    explained["remainder"] = explained["scores"] - tf.reduce_sum(explained["shares"], -1)
-    return explained, _answer(of_examples, finite(of_examples, parsed))
-
-
-def _answer(scores: tf.Tensor, batch: Batch) -> Outputs:
-    return {"scores": _widened(scores, batch, contract.NO_SCORE), "valid": batch.valid}
-
-
-def _widened(values: tf.Tensor, batch: Batch, fill: float) -> tf.Tensor:
+def _padded(values: tf.Tensor, batch: CheckedInputs, fill: float) -> tf.Tensor:
     """`values` [B, L, ...] at the width of the call, with `fill` wherever there is no valid item."""
-    more = values.shape.rank - 2
-    values = tf.where(batch.mask[..., None] if more else batch.mask, values, fill)
-    padding = [[0, 0], [0, batch.width - tf.shape(batch.mask)[1]]] + [[0, 0]] * more
+    more_axes = values.shape.rank - 2
+    values = tf.where(batch.mask[..., None] if more_axes else batch.mask, values, fill)
+    padding = [[0, 0], [0, batch.width - tf.shape(batch.mask)[1]]] + [[0, 0]] * more_axes
     return tf.pad(values, padding, constant_values=fill)
-
-
-def _placeholder(name: str, spec: tf.TensorSpec) -> tf.Tensor:
-    """An input. Its signature has the column's own name and shape.
-
-    Its op has a name that TensorFlow allows, and takes any shape: the server checks none, so the optimiser
-    must not count on one. `admission` does the checking.
-    """
-    tensor = tf.compat.v1.placeholder(spec.dtype, None, "input_" + re.sub("[^A-Za-z0-9]", "_", name))
-    tensor.set_shape(spec.shape)
-    return tensor

@@ -13,14 +13,15 @@ from typing import Any
 from drem_tf.config import Config
 from drem_tf.errors import InputError, check_version
 from drem_tf.io import files
-from drem_tf.io.failures import AlreadyExists, Missing, explained
+from drem_tf.io.failures import Missing
 from drem_tf.io.files import Path
 from drem_tf.version import VERSION
 
 FORMAT_VERSION = 1
 GRAPH = "saved_model.pb"
-DESCRIPTION = "model.json"
-METRICS = "metrics.json"
+# The files in a SavedModel's assets.extra/. TF Serving fixes the last name.
+DESCRIPTION, METRICS, NOISE = "model.json", "metrics.json", "noise.json"
+HEADS, TUNING, WARMUP = "heads.json", "tuning.json", "tf_serving_warmup_requests"
 # The folders of a `fit` or a `run` that hold models.
 SERVING, REFUSED, _STAGING = "serving", "refused", "publishing"
 
@@ -40,7 +41,7 @@ def write_extras(folder: Path, contents: Extras) -> None:
         files.write(extra_path(folder, name), content)
 
 
-def describe(folder: Path, config: Config) -> None:
+def write_config(folder: Path, config: Config) -> None:
     """Stores the config in the SavedModel in `folder`, for `read_config`."""
     description = {"version": FORMAT_VERSION, "drem_tf": VERSION, "config": config.model_dump(mode="json")}
     write_extras(folder, {DESCRIPTION: json.dumps(description, indent=1)})
@@ -70,12 +71,12 @@ def verdict(folder: Path) -> bool | None:
 
 
 def listed(base: Path) -> Iterator[str]:
-    """The folders of the whole versions in a serving folder, the highest first."""
-    return filter(_is_whole, (os.path.join(base, str(n)) for n in sorted(_numbers(base), reverse=True)))
+    """The folders of the complete versions in a serving folder, the highest first."""
+    return filter(_is_complete, (os.path.join(base, str(n)) for n in sorted(_numbers(base), reverse=True)))
 
 
 def latest(base: Path, accepted: bool = False) -> str | None:
-    """The folder of the highest whole version in `base`, or None if there is none.
+    """The folder of the highest complete version in `base`, or None if there is none.
 
     Args:
         base: A serving folder.
@@ -125,7 +126,8 @@ def publish(folder: Path, base: Path, extra: Extras, number: int | None = None) 
     """
     target = os.path.join(base, str(number or next_number(base)))
     if not files.is_url(base):
-        _rename_into_place(folder, extra, target)
+        with files.new_folder(target) as staged:
+            _assemble(folder, extra, staged)
     else:
         _put_graph_first(folder, extra, target)
     return target
@@ -134,67 +136,52 @@ def publish(folder: Path, base: Path, extra: Extras, number: int | None = None) 
 def finish(base: Path) -> None:
     """Adds the other files to a version whose writer was killed when it had written only the graph."""
     target = os.path.join(base, str(next_number(base) - 1))
-    if not files.is_url(base) or _is_whole(target):
+    if not files.is_url(base) or _is_complete(target):
         return
     # The archive is missing if its writer is alive and has just finished.
     with contextlib.suppress(Missing), tempfile.TemporaryDirectory(prefix="drem-") as staged:
         with files.local(_archive(target, files.read(os.path.join(target, GRAPH)))) as archive:
             shutil.unpack_archive(archive, staged)
-        _upload(staged, target)
-        _tidy(base)
+        _copy(staged, target)
+        _remove_archives(base)
 
 
 def replace(folder: Path, target: Path, extra: Extras) -> None:
-    """Copies a local SavedModel over the one at `target`, which holds no model until the copy is whole."""
+    """Copies a local SavedModel over the one at `target`, which holds no model until the copy is complete."""
     with tempfile.TemporaryDirectory(prefix="drem-") as staged:
         _assemble(folder, extra, staged)
         for name in GRAPH, *os.listdir(staged):
             files.remove(os.path.join(target, name))
-        _upload(staged, target, last=GRAPH)
-
-
-def _rename_into_place(folder: Path, extra: Extras, target: str) -> None:
-    files.make_folder(base := os.path.realpath(os.path.dirname(target)))
-    # Beside the serving folder, to be on its disk and yet leave nothing in it if this process is killed.
-    with (
-        explained(f"write {target}"),
-        tempfile.TemporaryDirectory("", ".publishing-", os.path.dirname(base)) as scratch,
-    ):
-        _assemble(folder, extra, staged := os.path.join(scratch, "model"))
-        try:
-            os.rename(staged, target)
-        except OSError:
-            if os.path.exists(target):
-                raise AlreadyExists(f"Another writer has just published {target}.") from None
-            raise
+        _copy(staged, target, last=GRAPH)
 
 
 def _put_graph_first(folder: Path, extra: Extras, target: str) -> None:
+    """The other files wait in an archive, from which `finish` adds them if this process is killed."""
     graph = files.read(os.path.join(folder, GRAPH))
     with tempfile.TemporaryDirectory(prefix="drem-") as scratch:
         _assemble(folder, extra, staged := os.path.join(scratch, "model"))
         os.remove(os.path.join(staged, GRAPH))
         files.copy(shutil.make_archive(staged, "zip", staged), _archive(target, graph))
         files.create(os.path.join(target, GRAPH), graph)
-        _upload(staged, target)
-    _tidy(os.path.dirname(target))
+        _copy(staged, target)
+    _remove_archives(os.path.dirname(target))
 
 
 def _numbers(base: Path) -> list[int]:
     return [int(name) for name in files.children(base) if name.isdecimal()]
 
 
-def _is_whole(version: str) -> bool:
+def _is_complete(version: str) -> bool:
     return files.exists(os.path.join(version, GRAPH)) and files.exists(extra_path(version, DESCRIPTION))
 
 
 def _assemble(folder: Path, extra: Extras, staged: str) -> None:
-    _upload(os.fspath(folder), staged)
+    _copy(os.fspath(folder), staged)
     write_extras(staged, extra)
 
 
-def _upload(folder: str, target: Path, last: str = DESCRIPTION) -> None:
-    """The file `last` shows that the others are there."""
+def _copy(folder: str, target: Path, last: str = DESCRIPTION) -> None:
+    """Copies the file named `last` after the others. The copies get the default permissions."""
     for file in sorted(files.find(folder), key=lambda file: os.path.basename(file.path) == last):
         files.write(os.path.join(target, os.path.relpath(file.path, folder)), files.read(file.path))
 
@@ -209,8 +196,8 @@ def _archive(version: str, graph: bytes) -> str:
     return os.path.join(_staging(base), f"{number}-{hashlib.sha256(graph).hexdigest()[:32]}.zip")
 
 
-def _tidy(base: Path) -> None:
-    """Removes the archives of whole versions, with those of writers that lost or were killed."""
+def _remove_archives(base: Path) -> None:
+    """Removes the archives of complete versions, with those of writers that lost or were killed."""
     for name in files.children(_staging(base)):
-        if _is_whole(os.path.join(base, name.partition("-")[0])):
+        if _is_complete(os.path.join(base, name.partition("-")[0])):
             files.remove(os.path.join(_staging(base), name))

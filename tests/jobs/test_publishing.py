@@ -19,7 +19,7 @@ from drem_tf.config import Config
 from drem_tf.errors import InputError
 from drem_tf.io import files
 from drem_tf.jobs import folders, publishing
-from drem_tf.jobs.publishing import days, incumbents, succession
+from drem_tf.jobs.publishing import days, incumbents, replacement
 from drem_tf.serving import versions
 from tests.jobs.folders import in_use
 
@@ -51,12 +51,12 @@ def candidate(scratch, out, good=True, config=CONFIG, missing=(), **lineage):
     folder = Path(scratch, name)
     for path in versions.GRAPH, "assets.extra/noise.json", f"../{name}.keras":
         files.write(folder / path, name)
-    versions.describe(folder, config)
+    versions.write_config(folder, config)
     verdict = {"accepted": good, "reasons": [] if good else ["It is worse."], "notes": []}
     results = {"name": name, "verdict": verdict, "config": config.model_dump(mode="json")}
     results["census"] = {"rows": 100, "missing": dict(missing)}
     lineage = {"simulated": False, **lineage}
-    made = publishing.Lineage(incumbents.identity(incumbents.find(out, lineage["simulated"])), **lineage)
+    made = publishing.Lineage(incumbents.version_id(incumbents.find(out, lineage["simulated"])), **lineage)
     return publishing.Candidate(str(folder), f"{folder}.keras", results, made)
 
 
@@ -243,12 +243,12 @@ def test_other_inputs_are_a_reason_or_a_note_that_names_the_columns(tmp_path):
     ],
 )
 def test_what_counts_as_other_inputs(sections, changes):
-    assert succession.changed_inputs(CONFIG, CONFIG.replace(**sections)) == changes
+    assert replacement.changed_inputs(CONFIG, CONFIG.replace(**sections)) == changes
 
 
 def test_another_order_of_the_tasks_would_give_callers_weights_to_the_wrong_ones():
     swapped = CONFIG.model_copy(update={"tasks": dict(reversed(CONFIG.tasks.items()))})
-    assert "is now pltr, pctr" in succession.changed_inputs(CONFIG, swapped)[0]
+    assert "is now pltr, pctr" in replacement.changed_inputs(CONFIG, swapped)[0]
 
 
 def test_a_trial_on_simulated_logs_is_no_rival_and_never_follows_a_real_model(tmp_path):
@@ -272,9 +272,11 @@ def test_a_refused_model_that_an_earlier_release_served_is_passed_over_and_named
     assert versions.find(out) == incumbents.find(out) == str(out / "serving/1")
     before = in_use(out)
     refused = publishing.publish(out, candidate(tmp_path, out, good=False))
-    assert "still takes version 2" in verdict(refused)["notes"][0]
+    assert "takes version 2 for as long" in verdict(refused)["notes"][0]
     assert in_use(out) == before
     assert publishing.publish(out, candidate(tmp_path, out)) == str(out / "serving/3")
+    assert "takes version 2 after a rollback" in verdict(out / "serving/3")["notes"][0]
+    assert before.items() <= in_use(out).items()
 
 
 def test_a_simulated_model_that_an_earlier_release_put_over_a_real_one_does_not_hide_it(tmp_path):

@@ -16,7 +16,7 @@ from drem_tf import serving
 from drem_tf.errors import InputError
 from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
-from drem_tf.serving import digests, graphs
+from drem_tf.serving import checksums, graphs
 from tests.rankers import noise_for
 
 DEEDS = {
@@ -57,7 +57,7 @@ def test_numpy_does_not_score_for_a_graph_that_is_no_longer_its_own(exported, tm
     shutil.copy(Path(exported("heads", "feedback_free")[1].folder, "saved_model.pb"), folder)
     with pytest.raises(InputError, match=r"saved_model\.pb has changed"):
         serving.ServedModel(folder)
-    digests.write(folder)
+    checksums.write(folder)
     assert "serving_default does not give the scores" in serving.check(folder)[0]
 
     model = graphs.read(folder)

@@ -18,7 +18,7 @@ from drem_tf.data.batching import raw_columns
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
 from drem_tf.jobs.export import export
-from drem_tf.serving import checks, contract, samples
+from drem_tf.serving import checks, interface, samples
 from drem_tf.serving.portable import json_model, onnx_model
 from tests.serving.models import EDGES, KINDS, NAMES, VOCABULARIES, odd_ranker
 
@@ -96,7 +96,7 @@ def test_numpy_onnx_and_the_reference_scorer_agree(mix, without, items, seed):
 def test_onnx_marks_an_invalid_request_and_refuses_uneven_columns(mix):
     ranker = odd_ranker(mix)[0]
     session = onnxruntime.InferenceSession(onnx_model.serialize(ranker.config, ranker.heads))
-    request = raw_columns(samples.hard_requests(ranker.config, ranker.heads, [4]), ranker.config)
+    request = raw_columns(samples.edge_cases(ranker.config, ranker.heads, [4]), ranker.config)
     for name, value in (
         ("pCTR", 1.01),
         ("P(like) %", -1e-9),
@@ -105,7 +105,7 @@ def test_onnx_marks_an_invalid_request_and_refuses_uneven_columns(mix):
         ("lambda", -np.inf),
     ):
         [scores] = session.run(None, request | {name: np.float32([0.1, value, np.nan, 0.1])})
-        assert (scores == np.float32(contract.NO_SCORE)).all()
+        assert (scores == np.float32(interface.NO_SCORE)).all()
     assert session.run(None, {name: values[:0] for name, values in request.items()})[0].shape == (0,)
     with pytest.raises(Exception, match="ONNXRuntimeError"):
         session.run(None, request | {"pCTR": np.float32([0.1] * 3), "P(like) %": np.float32([0.1] * 5)})

@@ -1,3 +1,4 @@
+import inspect
 import json
 from collections import Counter
 
@@ -5,16 +6,19 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
 
 from drem_tf import serving
 from drem_tf.catalog import BACKBONES
 from drem_tf.config import MAX_ITEMS
 from drem_tf.data.requests import Requests
 from drem_tf.errors import InputError
-from drem_tf.serving import graphs
+from drem_tf.serving import graphs, saved_model
 from drem_tf.serving.checks import agree, batch_like_server, graph_scores
-from drem_tf.serving.contract import MISSING, NO_SCORE
-from drem_tf.serving.samples import as_examples, hard_requests, sample_request, with_weights
+from drem_tf.serving.interface import MISSING, NO_SCORE
+from drem_tf.serving.samples import as_examples, edge_cases, sample_request, with_weights
 from tests.rankers import dense, logs, noise_for, ranker_for, scores_of
 from tests.serving.models import NAMES
 
@@ -146,18 +150,31 @@ def test_inputs_keep_the_users_column_names(odd, mix):
     assert serving.check(served) == []
 
 
-def test_python_loads_the_signatures_under_the_users_column_names(odd):
-    served = odd(without=("self", "lambda"))[1]  # No Python function can take these two by name.
-    request, signatures = sample_request(served.config, 3), tf.saved_model.load(served.folder).signatures
-    assert set(signatures["serving_default"].structured_input_signature[1]) == set(request)
-    answer = signatures["serving_default"](**{name: tf.constant(v) for name, v in request.items()})
-    np.testing.assert_allclose(answer["scores"], served.run("serving_default", request)["scores"], atol=1e-6)
+def test_python_loads_the_signatures_under_the_users_column_names(odd, monkeypatch):
+    served = odd()[1]
+    signatures = tf.saved_model.load(served.folder).signatures
+    request = with_weights(sample_request(served.config, 3), served.config, [1, 2, 3, 4])
+    expected = served.run("weighted", request)["scores"]
+    inputs = {name: tf.constant(values) for name, values in request.items()}
+    inputs["self_"], inputs["lambda_"] = inputs.pop("self"), inputs.pop("lambda")
+    assert set(signatures["weighted"].structured_input_signature[1]) == set(inputs)
+    # TensorFlow takes this path after it has formatted an error, which costs milliseconds.
+    monkeypatch.setattr(signatures["weighted"], "_call_with_flat_signature", None)
+    np.testing.assert_allclose(signatures["weighted"](**inputs)["scores"], expected, atol=1e-6)
+
+
+@given(st.lists(st.text("aA_ 1²类", min_size=1, max_size=3) | st.sampled_from(["self", "if"]), unique=True))
+def test_any_column_names_give_parameters_that_python_takes_in_tensorflows_order(names):
+    keywords = saved_model._python_names(names)
+    kind = inspect.Parameter.KEYWORD_ONLY
+    parameters = [inspect.Parameter(sanitize_arg_name(each), kind).name for each in keywords.values()]
+    assert parameters == sorted(set(parameters)) and set(keywords) == set(names)
 
 
 @pytest.mark.parametrize("mix", ["item", "request"])
-def test_the_keras_model_the_graph_and_numpy_agree_on_hard_requests(odd, mix):
+def test_the_keras_model_the_graph_and_numpy_agree_on_edge_cases(odd, mix):
     ranker, served = odd(mix)
-    requests = hard_requests(served.config, served.heads)
+    requests = edge_cases(served.config, served.heads)
     real = np.arange(requests.sizes.max()) < requests.sizes[:, None]
     assert agree(served.heads, requests, served(requests), scores_of(ranker, dense(requests))[real])
     assert agree(served.heads, requests, served(requests), graph_scores(served, requests))

@@ -9,7 +9,7 @@ from tensorflow_data_validation.statistics import stats_impl
 from drem_tf.data.logs import load
 from drem_tf.data.simulator import simulate
 from tests.beam import tables
-from tfx_pipeline import anomalies, sample
+from tfx_pipeline import data_checks, sampling
 
 CONFIG = simulate(10, tasks=2).config
 
@@ -19,16 +19,16 @@ def table_of(day):
 
 
 def statistics_of(table):
-    requests = sample.of(load(table, CONFIG), 1)
+    requests = sampling.of(load(table, CONFIG), 1)
     offsets = pa.array(requests.offsets, pa.int32())
     lists = [pa.ListArray.from_arrays(offsets, column.combine_chunks()) for column in requests.table.columns]
     batch = pa.RecordBatch.from_arrays(lists, requests.table.column_names)
-    return stats_impl.generate_statistics_in_memory(batch, sample.OPTIONS)
+    return stats_impl.generate_statistics_in_memory(batch, sampling.OPTIONS)
 
 
 @pytest.fixture(scope="module")
 def earlier():
-    return anomalies.watched(statistics_of(table_of(0)), CONFIG)
+    return data_checks.of_model_columns(statistics_of(table_of(0)), CONFIG)
 
 
 def blank(share):
@@ -56,9 +56,9 @@ def blank(share):
 def test_a_changed_column_is_named_and_no_other(earlier, column, change, expected):
     table = table_of(1)
     today = statistics_of(tables.replaced(table, column, change(table[column].to_numpy())))
-    watched = anomalies.watched(today, CONFIG)
-    found = anomalies.validate(watched, tfdv.infer_schema(today, infer_feature_shape=False), earlier)
-    described = anomalies.describe(found, watched, earlier, CONFIG)
+    watched = data_checks.of_model_columns(today, CONFIG)
+    found = data_checks.validate(watched, tfdv.infer_schema(today, infer_feature_shape=False), earlier)
+    described = data_checks.describe(found, watched, earlier, CONFIG)
     assert [(a["column"], a["kind"], a["refuses"]) for a in described] == (
         [(column, *expected[::2])] if expected else []
     )

@@ -13,7 +13,7 @@ from drem_tf import serving
 from drem_tf.io import files
 from tests.beam import tables
 from tests.tfx_pipeline import runs
-from tfx_pipeline import runner, window
+from tfx_pipeline import noise_window, runner
 
 DAYS = {1: "2027-01-30", 2: "2027-01-31", 3: "2027-02-01", 4: "2027-02-02"}
 REQUESTS = 2000
@@ -91,7 +91,7 @@ def test_the_same_day_again_is_cached(daily):
 
 def test_later_windows_leave_out_the_broken_day_old_days_and_other_tasks(daily):
     def days(today, size, config=daily.config):
-        return list(window.earlier_days(today, size, daily.out, config, daily.outcomes[3].model))
+        return list(noise_window.earlier_days(today, size, daily.out, config, daily.outcomes[3].model))
 
     assert days("2027-02-03", 7) == [DAYS[1], DAYS[2], DAYS[3]]
     assert days("2027-02-03", 3) == [DAYS[3]]

@@ -34,10 +34,10 @@ def test_no_finished_step_is_redone_and_no_partial_model_is_served(tmp_path):
         command = [sys.executable, "-m", "tests.tfx_pipeline.doomed", *map(str, arguments)]
         ended = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
         assert ended.returncode == -signal.SIGKILL, ended.stderr
-        assert not runs.in_use(out)
+        assert not serving.latest(out / "serving")
         return ended.stderr
 
-    killed_after("tfx_pipeline.examples:write", 2)
+    killed_after("tfx_pipeline.tf_examples:write", 2)
     killed_after("drem_tf.training.checkpoint:save", 2)
     progress = killed_after("drem_tf.serving.versions:_assemble", 1)
     assert "Resuming after epoch 2" in progress

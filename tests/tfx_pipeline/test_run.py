@@ -24,7 +24,7 @@ from drem_tf.noise import NoiseModel, measure_noise
 from tests.beam import tables
 from tests.tfx_pipeline import runs
 from tests.tfx_pipeline.runs import DATA_STEPS, MODEL_STEPS
-from tfx_pipeline import examples, runner
+from tfx_pipeline import runner, tf_examples
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +75,7 @@ def again(first):
 
 def split_of(first, name):
     folder = runs.artifact(first.out, "ExampleGen", "examples") / f"Split-{name}"
-    [requests] = examples.Chunks(examples.files_in(str(folder)), first.config)
+    [requests] = tf_examples.ExampleReader(tf_examples.files_in(str(folder)), first.config)
     return requests
 
 
@@ -124,7 +124,7 @@ def test_tfma_holds_the_librarys_gauc_and_gives_the_blessing(first):
 
 def test_the_export_scores_the_pipelines_own_examples(first):
     model, requests = serving.ServedModel(first.out), split_of(first, "test")
-    scores = model.run("examples", {"examples": np.array(examples.encode(requests), object)})["scores"]
+    scores = model.run("examples", {"examples": np.array(tf_examples.encode(requests), object)})["scores"]
     real = np.arange(scores.shape[1]) < requests.sizes[:, None]
     np.testing.assert_allclose(scores[real], model(requests), atol=1e-5)
 
@@ -206,7 +206,7 @@ def test_other_inputs_are_judged_against_the_incumbent_and_wait_for_force(first,
     assert runs.executed(first.out)[-1] == {"Pusher"}
     assert serving.read_extra(first.out / "serving/2", "metrics.json")["verdict"]["forced"]
     assert "serving/2" in capfd.readouterr().out
-    [path] = examples.files_in(
+    [path] = tf_examples.files_in(
         max((first.out / "pipeline/ExampleGen/examples").iterdir(), key=lambda p: int(p.name)) / "Split-test"
     )
     records = np.array(list(tf.data.TFRecordDataset(path, "GZIP").as_numpy_iterator()), object)

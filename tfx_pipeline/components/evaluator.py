@@ -14,8 +14,7 @@ from drem_tf.data.table_counts import TableCounts
 from drem_tf.evaluation import names
 from drem_tf.io import files
 from drem_tf.jobs.gating import GateInputs
-from tfx_pipeline import artifacts, gate_metric, lineage, progress
-from tfx_pipeline import examples as coding
+from tfx_pipeline import artifacts, gate_metric, progress, references, tf_examples
 from tfx_pipeline.components import example_gen, noise_gen, trainer
 
 
@@ -30,21 +29,24 @@ def Evaluator(
     incumbent: Parameter[str],
     beam_pipeline: BeamComponentParameter[beam.Pipeline] = None,
 ) -> None:
+    """Writes TFMA's evaluation, which holds the content of metrics.json, and the blessing."""
     progress.announce("Evaluator")
-    candidate, rival = os.path.join(model.uri, trainer.SAVED_MODEL), lineage.locate(incumbent)
-    models = {names.MODEL: candidate} | ({names.INCUMBENT: rival} if rival else {})
+    candidate, served = os.path.join(model.uri, trainer.SAVED_MODEL), references.resolve(incumbent)
+    models = {names.MODEL: candidate} | ({names.INCUMBENT: served} if served else {})
     context = GateInputs.of(
         serving.ServedModel(candidate),
-        rival,
+        served,
         TableCounts(**artifacts.read_json(examples.uri, example_gen.TABLE_COUNTS)),
         artifacts.read_json(model.uri, trainer.HISTORY),
         artifacts.read_json(statistics.uri, noise_gen.FAULTS),
     )
-    measure = gate_metric.Measure(models, Config.from_json(config), context.noise)
+    measure = gate_metric.MeasureFn(models, Config.from_json(config), context.noise)
     with beam_pipeline as pipeline:
         (
             pipeline
-            | beam.Create([{tfma.INPUT_KEY: path.encode()} for path in coding.split_files(examples, "test")])
+            | beam.Create(
+                [{tfma.INPUT_KEY: path.encode()} for path in tf_examples.split_files(examples, "test")]
+            )
             | tfma.ExtractEvaluateAndWriteResults(
                 eval_config=_eval_config(context.model_dump_json()),
                 extractors=[
@@ -72,7 +74,7 @@ def read_results(evaluation: str) -> dict:
 def _eval_config(context: str) -> tfma.EvalConfig:
     """It has one slice: the gate needs all the configured ones at once, to correct for their number."""
     gate = tfma.MetricConfig(
-        class_name=gate_metric.Gate.__name__,
+        class_name=gate_metric.GateMetric.__name__,
         module=gate_metric.__name__,
         config=json.dumps({"context": context, "name": gate_metric.ACCEPTED}),
         threshold=tfma.MetricThreshold(value_threshold=tfma.GenericValueThreshold(lower_bound={"value": 1})),

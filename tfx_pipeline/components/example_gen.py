@@ -24,9 +24,7 @@ from drem_tf.io import files
 from drem_tf.io.reader import Piece
 from drem_tf.jobs import publishing
 from drem_tf.jobs.publishing import days, incumbents
-from tfx_pipeline import artifacts, lineage, progress
-from tfx_pipeline import examples as coding
-from tfx_pipeline import sample as sampling
+from tfx_pipeline import artifacts, progress, references, sampling, tf_examples
 from tfx_pipeline.components import transform
 
 TABLE_COUNTS = "census.json"
@@ -50,19 +48,19 @@ def ExampleGen(
     incumbent: Parameter[str],
     beam_pipeline: BeamComponentParameter[beam.Pipeline] = None,
 ) -> None:
-    """The examples also hold the columns that only the incumbent takes, so that the gate can score it.
+    """Writes the examples of the three splits, a `sample` for StatisticsGen and `counts` for Transform.
 
-    `sample` is StatisticsGen's input and `counts` is Transform's.
-    `fingerprint` is there for the cache, which would otherwise not see that the files have changed.
+    The examples also hold the columns that only the incumbent takes, so that the gate can score it.
+    `fingerprint` keys the cache, which would otherwise not see that the files have changed.
     """
     progress.announce("ExampleGen")
-    settings, rival = Config.from_json(config), lineage.locate(incumbent)
+    settings, served = Config.from_json(config), references.resolve(incumbent)
     data = days.newest(data) if daily else data
     for artifact, names in (examples, splits.SPLITS), (sample, [sampling.SPLIT]), (counts, [TRAIN]):
         artifact.split_names = artifact_utils.encode_split_names(list(names))
         artifact.set_string_custom_property("input_fingerprint", fingerprint)
         artifact.set_string_custom_property("payload_format", "FORMAT_TF_EXAMPLE")
-    source = {"day": days.date_of(data), "incumbent": incumbents.identity(rival)}
+    source = {"day": days.date_of(data), "incumbent": incumbents.version_id(served)}
     artifacts.write_json(examples.uri, SOURCE, source)
     files.write(os.path.join(counts_schema.uri, "schema.pbtxt"), str(transform.SCHEMA))
     outputs = Outputs(examples.uri, sample.uri, counts.uri)
@@ -71,11 +69,11 @@ def ExampleGen(
         with runners.running(pipeline := beam.Pipeline(options=beam_pipeline.options)):
             pipeline | WriteExamples(*plan(data, reading, fingerprint), settings, outputs)
 
-    if (wider := incumbents.with_inputs_of(rival, settings)) != settings:
+    if (wider := incumbents.with_inputs_of(served, settings)) != settings:
         try:
             return write(wider)
         except InputError as error:
-            log.warning("The inputs of %s cannot be read. %s", rival, error)
+            log.warning("The inputs of %s cannot be read. %s", served, error)
     return write(settings)
 
 
@@ -118,7 +116,7 @@ class WriteExamples(beam.PTransform):
             grouped
             | beam.Map(_summarise, self._config)
             | Merge(self._read.count)
-            | beam.Map(_cuts, self._config, self._outputs.examples)
+            | beam.Map(_cutoffs, self._config, self._outputs.examples)
         )
         return grouped | beam.Map(
             _write, self._config, self._outputs, self._source, beam.pvalue.AsSingleton(cuts)
@@ -131,7 +129,7 @@ def _summarise(shard: shards.Shard, config: Config) -> tuple[int, tuple]:
     return number, (TableCounts.of(requests), splits.SplitSummary.of(requests))
 
 
-def _cuts(totals: tuple, config: Config, uri: str) -> tuple[splits.Cutoffs, float]:
+def _cutoffs(totals: tuple, config: Config, uri: str) -> tuple[splits.Cutoffs, float]:
     """Where the splits are cut, and the share of the requests that is sampled."""
     table_counts, summary = totals
     table_counts.require_pairs(config)
@@ -147,7 +145,7 @@ def _write(
     parts = {name: part for name, part in splits.split(requests, cutoffs).items() if len(part)}
     # This thread compresses each file while a second one makes the next.
     for records, uri, name in logs.prefetch(_records(parts, sampling.of(requests, share), outputs)):
-        coding.write(records, uri, name, number, source)
+        tf_examples.write(records, uri, name, number, source)
 
 
 def _records(
@@ -155,8 +153,8 @@ def _records(
 ) -> Iterator[tuple[list[bytes], str, str]]:
     """The examples of each of a shard's files, with the folder and the split that it goes to."""
     for name, part in parts.items():
-        yield coding.encode(part), outputs.examples, name
+        yield tf_examples.encode(part), outputs.examples, name
         if name == TRAIN:
             yield [transform.encode(FeatureCounts.of(part, part.config))], outputs.counts, name
     if len(sample):
-        yield coding.encode(sample), outputs.sample, sampling.SPLIT
+        yield tf_examples.encode(sample), outputs.sample, sampling.SPLIT

@@ -15,9 +15,7 @@ from drem_tf.config import Config
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation.gate.prediction_checks import stopped_working
 from drem_tf.noise import NoiseModel, NoiseStatistics, estimate
-from tfx_pipeline import artifacts, lineage, progress
-from tfx_pipeline import examples as coding
-from tfx_pipeline import window as windows
+from tfx_pipeline import artifacts, noise_window, progress, references, tf_examples
 from tfx_pipeline.components import example_gen
 
 NOISE = "noise.json"
@@ -40,13 +38,13 @@ def NoiseGen(
     incumbent: Parameter[str],
     beam_pipeline: BeamComponentParameter[beam.Pipeline] = None,
 ) -> None:
-    """The noise model sets the loss, so it reaches the stock Trainer as its hyperparameters.
+    """Writes the noise model. It sets the loss, so it reaches the stock Trainer as its hyperparameters.
 
-    `statistics` holds this table's own, and says where those of the window's other days are. Its type is a
-    standard one because a step of a compiled spec cannot load any other. `history` is there for the cache.
+    `statistics` holds this table's statistics, and says where those of the window's other days are. Its type
+    is a standard one, as a compiled spec's step can load no other. `history` only keys the cache.
     """
     progress.announce("NoiseGen")
-    settings, paths = Config.from_json(config), coding.split_files(examples, "train")
+    settings, paths = Config.from_json(config), tf_examples.split_files(examples, "train")
     path = os.path.join(statistics.uri, STATISTICS)
     with beam_pipeline as pipeline:
         (
@@ -58,14 +56,15 @@ def NoiseGen(
     own = read_statistics(path)
     model, days, faults = estimate(own, settings), {}, []
     if window:
-        today, rival = artifacts.read_json(examples.uri, example_gen.SOURCE)["day"], lineage.locate(incumbent)
-        if rival:  # The gate sees only the merged noise, in which one bad day can hide.
-            faults = stopped_working(model, NoiseModel.from_dict(serving.read_extra(rival, NOISE)), settings)
-        if days := windows.earlier_days(today, window, out, settings, rival):
+        today = artifacts.read_json(examples.uri, example_gen.SOURCE)["day"]
+        served = references.resolve(incumbent)
+        if served:  # The gate sees only the merged noise, in which one bad day can hide.
+            faults = stopped_working(model, NoiseModel.from_dict(serving.read_extra(served, NOISE)), settings)
+        if days := noise_window.earlier_days(today, window, out, settings, served):
             log.info("Merging the noise statistics of %s", ", ".join(days))
             merged = functools.reduce(NoiseStatistics.merge, map(read_statistics, days.values()), own)
             model = estimate(merged, settings)
-        days[today] = windows.path_for(today, out, settings)
+        days[today] = noise_window.path_for(today, out, settings)
     artifacts.write_json(statistics.uri, DAYS, days)
     artifacts.write_json(statistics.uri, FAULTS, faults)
     artifacts.write_json(noise.uri, NOISE, model.to_dict())
@@ -73,5 +72,5 @@ def NoiseGen(
 
 def _read(file: tuple[int, str], config: Config) -> Iterator[tuple[int, Requests]]:
     number, path = file
-    for requests in coding.Chunks([path], config):
+    for requests in tf_examples.ExampleReader([path], config):
         yield number, requests

@@ -1,4 +1,4 @@
-"""Pusher: hands the judged model to `publishing`, which `drem fit` also ends with.
+"""Pusher: hands the evaluated model to `publishing`, which `drem fit` also ends with.
 
 The stock Pusher copies in place and names versions by the second, so a killed run could leave half a model
 and two quick ones could lose a version.
@@ -14,7 +14,7 @@ from drem_tf.io import files
 from drem_tf.jobs import publishing
 from drem_tf.jobs.publishing import incumbents
 from drem_tf.serving import versions
-from tfx_pipeline import artifacts, lineage, progress, window
+from tfx_pipeline import artifacts, noise_window, progress, references
 from tfx_pipeline.components import evaluator, example_gen, example_validator, noise_gen, trainer
 
 DESTINATION = "pushed_destination"
@@ -36,16 +36,21 @@ def Pusher(
     force: Parameter[int],
     attempt: Parameter[str],
 ) -> None:
-    """`attempt` differs from run to run, because the cache cannot know what the serving folder holds now."""
+    """Publishes the model, or puts it in refused/.
+
+    The verdict comes from `evaluation`, and `blessing` only records the lineage that TFX's tools expect.
+    `attempt` differs from run to run, because the cache cannot know what the serving folder holds now.
+    """
     progress.announce("Pusher")
     source = artifacts.read_json(examples.uri, example_gen.SOURCE)
     findings = artifacts.read_json(anomalies.uri, example_validator.FINDINGS)
-    reasons, notes = ([f["description"] for f in findings if f["refuses"] is kind] for kind in (True, False))
-    judged = evaluator.read_results(evaluation.uri)
+    reasons = [finding["description"] for finding in findings if finding["refuses"]]
+    notes = [finding["description"] for finding in findings if not finding["refuses"]]
+    results = evaluator.read_results(evaluation.uri)
     days = artifacts.read_json(statistics.uri, noise_gen.DAYS)
-    made = publishing.Lineage(
+    lineage = publishing.Lineage(
         # If the first step saw the incumbent that is there now, so did the Evaluator.
-        incumbent=source["incumbent"] if lineage.is_open(incumbent) else os.path.basename(incumbent),
+        incumbent=source["incumbent"] if references.is_deferred(incumbent) else os.path.basename(incumbent),
         simulated=bool(simulated),
         day=source["day"],
         period=artifacts.read_json(examples.uri, example_gen.PERIOD),
@@ -55,9 +60,9 @@ def Pusher(
     )
     candidate = publishing.Candidate(
         os.path.join(model.uri, trainer.SAVED_MODEL),
-        made.ranker,
-        publishing.amended(judged, reasons, notes) | {"anomalies": findings},
-        made,
+        lineage.ranker,
+        publishing.amended(results, reasons, notes) | {"anomalies": findings},
+        lineage,
         {example_validator.STATISTICS: files.read(os.path.join(anomalies.uri, example_validator.STATISTICS))},
     )
     folder = publishing.publish(out, candidate, force=bool(force), fixed_inputs=True)
@@ -66,8 +71,8 @@ def Pusher(
     pushed_model.set_string_custom_property(DESTINATION, folder)
 
     # A day that came late replaces no model, but its noise still belongs in the windows of the days to come.
-    late = made.day < publishing.Lineage.of(incumbents.find(out, bool(simulated))).day
-    sound = not reasons and judged["verdict"].get("sound_logs", blessing.get_int_custom_property("blessed"))
+    late = lineage.day < publishing.Lineage.of(incumbents.find(out, bool(simulated))).day
+    sound = not reasons and results["verdict"]["sound_logs"]
     if days and sound and (published or late):
-        kept = window.path_for(made.day, out, Config.parse(judged["config"]))
+        kept = noise_window.path_for(lineage.day, out, Config.parse(results["config"]))
         files.copy(os.path.join(statistics.uri, noise_gen.STATISTICS), kept)

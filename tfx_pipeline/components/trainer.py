@@ -13,7 +13,7 @@ from drem_tf.jobs.publishing import RANKER, Lineage
 from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
 from drem_tf.serving import versions
-from tfx_pipeline import artifacts, examples, lineage, progress
+from tfx_pipeline import artifacts, progress, references, tf_examples
 from tfx_pipeline.components.transform import read_statistics
 
 SAVED_MODEL = "Format-Serving"
@@ -23,11 +23,12 @@ log = logging.getLogger(__name__)
 
 
 def run_fn(args: tfx.components.FnArgs) -> None:
+    """Trains, and writes the SavedModel, the Keras model and the history of the epochs."""
     progress.announce("Trainer")
     config = Config.from_json(args.custom_config["config"])
     noise = NoiseModel.from_dict(args.hyperparameters)
     train, validation = (
-        examples.files_in(os.path.dirname(f[0])) for f in (args.train_files, args.eval_files)
+        tf_examples.files_in(os.path.dirname(f[0])) for f in (args.train_files, args.eval_files)
     )
     # The execution's own folders are new at every attempt, so checkpoints go by what is being trained.
     inputs = repr((args.custom_config, args.hyperparameters, train)).encode()
@@ -38,9 +39,9 @@ def run_fn(args: tfx.components.FnArgs) -> None:
         config,
         read_statistics(args.transform_graph_path),
         noise,
-        examples.Chunks(train, config),
-        examples.Chunks(validation, config),
-        warm_start=_warm_start(lineage.locate(args.custom_config["incumbent"])),
+        tf_examples.ExampleReader(train, config),
+        tf_examples.ExampleReader(validation, config),
+        warm_start=_warm_start(references.resolve(args.custom_config["incumbent"])),
         checkpoints=checkpoints,
     )
 
@@ -54,6 +55,7 @@ def run_fn(args: tfx.components.FnArgs) -> None:
 
 
 def _warm_start(incumbent: str | None) -> Ranker | None:
+    """The incumbent's Keras model, from which training starts."""
     if incumbent is None:
         return None
     # Release 0.1.1 kept the Keras model among the pipeline's artifacts alone.

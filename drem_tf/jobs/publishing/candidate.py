@@ -1,4 +1,4 @@
-"""A model that waits to be published, and what each version remembers of its making."""
+"""A model that waits to be published, and the record of where each version came from."""
 
 import dataclasses
 import json
@@ -23,7 +23,7 @@ class Lineage:
     """Where a model came from.
 
     Attributes:
-        incumbent: The `incumbents.identity` of the version that it was judged against.
+        incumbent: The `incumbents.version_id` of the version that it was judged against.
         simulated: Whether its logs were simulated because none were given. None if that was not recorded.
         day: The date in the name of its logs' folder, or "".
         period: The times between which most of its training requests lie, if `data.time` is set.
@@ -77,6 +77,9 @@ def period(summary: SplitSummary, config: Config) -> list[float]:
     if not config.data.time:
         return []
     times = np.sort(summary.sample[:, 0])
-    # A request with no time has the lowest float. Means of several times are no one user's.
+    # A request with no time has the lowest float.
     times = times[times > np.finfo(times.dtype).min]
-    return [float(part.mean()) for part in np.array_split(times, 10)[1::7]] if len(times) >= 10 else []
+    if len(times) < 10:
+        return []
+    tenths = np.array_split(times, 10)  # The mean of a tenth is no one user's time.
+    return [float(tenths[1].mean()), float(tenths[-2].mean())]

@@ -1,6 +1,6 @@
-"""The incumbent: the version in service, which a new model must not be worse than.
+"""Finds the incumbent: the model in service, which a new model must not be worse than.
 
-The serving folder says which that is. So a version that someone has rolled back is not mistaken for it.
+It is the highest version in the serving folder that was accepted or forced, so a rollback changes it too.
 """
 
 import hashlib
@@ -28,7 +28,7 @@ def find(out: files.Path, simulated: bool = False) -> str | None:
     real = (version for version in versions.listed(base) if not _is_simulated(version, out))
     if not simulated:  # A trial on simulated logs sets no standard for a real model, and has no callers.
         return next(filter(versions.verdict, real), None)
-    for version in real:
+    if version := next(real, None):
         raise InputError(
             f"No --data was given, so the logs would be simulated, and {version} is a model of real logs. "
             "Give --data, or another --out for a trial."
@@ -36,7 +36,7 @@ def find(out: files.Path, simulated: bool = False) -> str | None:
     return versions.latest(base, accepted=True)
 
 
-def identity(version: str | None) -> str:
+def version_id(version: str | None) -> str:
     """A name that tells a version from any other, also from a deleted one that had the same number."""
     if not version:
         return ""
@@ -51,10 +51,10 @@ def with_inputs_of(incumbent: str | None, config: Config) -> Config:
     """
     if not incumbent:
         return config
-    theirs = versions.read_config(incumbent)
+    earlier = versions.read_config(incumbent)
     types = {field.name: field.type for field in columns.schema(config)}
-    numbers = [name for name in (*theirs.tasks, *theirs.features.numeric) if name not in types]
-    texts = [name for name in theirs.features.categorical if types.get(name) != pa.string()]
+    numbers = [name for name in (*earlier.tasks, *earlier.features.numeric) if name not in types]
+    texts = [name for name in earlier.features.categorical if types.get(name) != pa.string()]
     features = config.features.model_copy(update={"numeric": (*config.features.numeric, *numbers)})
     evaluation = config.evaluation.model_copy(update={"slices": (*config.evaluation.slices, *texts)})
     return config.model_copy(update={"features": features, "evaluation": evaluation})

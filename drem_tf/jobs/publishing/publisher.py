@@ -1,6 +1,7 @@
-"""The one way in which a model is published, and the only code that changes what is in use."""
+"""Publishes a model. No other code changes what is in use."""
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from drem_tf import report
 from drem_tf.io import files
 from drem_tf.io.failures import AlreadyExists
-from drem_tf.jobs.publishing import incumbents, succession
+from drem_tf.jobs.publishing import incumbents, replacement
 from drem_tf.jobs.publishing.candidate import LINEAGE, Candidate, Lineage
 from drem_tf.serving import versions
 
@@ -26,7 +27,7 @@ def publish(out: files.Path, candidate: Candidate, force: bool = False, fixed_in
 
     Args:
         out: The folder of a `fit` or a `run`.
-        candidate: The model and the gate's verdict, to which `succession` may add reasons.
+        candidate: The model and the gate's verdict, to which `replacement` may add reasons.
         force: Whether to publish a model that is refused. The version records that it was forced.
         fixed_inputs: Whether to refuse a model whose inputs differ from the incumbent's.
 
@@ -68,13 +69,15 @@ def amended(results: Mapping[str, Any], reasons: Sequence[str], notes: Sequence[
 def _final_results(
     candidate: Candidate, incumbent: str | None, base: str, force: bool, fixed_inputs: bool
 ) -> dict[str, Any]:
-    results = amended(candidate.results, *succession.objections(candidate, incumbent, fixed_inputs))
-    verdict, newest = results["verdict"], versions.latest(base)
+    results = amended(candidate.results, *replacement.reasons_and_notes(candidate, incumbent, fixed_inputs))
+    verdict = results["verdict"]
     verdict["forced"] = force and not verdict["accepted"]
-    if not (verdict["accepted"] or force) and newest and versions.verdict(newest) is False:
+    # Release 0.1.1 left refused models among the versions. A server may be using one, so none is moved.
+    for version in itertools.takewhile(lambda v: versions.verdict(v) is False, versions.listed(base)):
+        when = "after a rollback" if verdict["accepted"] or force else "for as long as it is the highest"
         verdict["notes"].append(
-            f"A model server still takes version {os.path.basename(newest)}, which the gate refused and an "
-            "earlier release put in the serving folder all the same. Delete that version to go back."
+            f"A model server takes version {os.path.basename(version)} {when}. The gate refused it, and an "
+            "earlier release published it all the same. Move it out of the serving folder to prevent that."
         )
     return results | {"simulated": bool(candidate.lineage.simulated)}
 

@@ -33,7 +33,7 @@ def serialize(heads: FittedHeads, samples: Requests, sample_scores: np.ndarray) 
         | {"missing": c.missing[k], "context": c.context[k]}
         for k, (name, kind) in enumerate(heads.kinds.items())
     ]
-    columns = {
+    columns = {  # NaN, which differs from itself, becomes null.
         n: np.where(v == v, v, np.array(None)) for n, v in raw_columns(samples, samples.config).items()
     }
     stored = {

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from drem_tf.serving.contract import free_name
+from drem_tf.serving.interface import free_name
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:

@@ -18,8 +18,8 @@ OPTIONS = tfdv.StatsOptions(num_histogram_buckets=30)
 # Enough to measure a share to about 1%, also for a column that is the same throughout a request.
 _ROWS, _REQUESTS = 50_000, 1_000
 _BUCKETS = np.array([f"bucket {number}" for number in range(64)])
-_STEP = 0.02
-_SALT = 0x5A3B1E
+_STEP = 0.02  # Numbers are rounded to this, so that no user's exact value is a minimum or a maximum.
+_SALT = 0x5A3B1E  # Any number that makes the sample independent of the splits.
 
 
 def share(table_counts: TableCounts) -> float:

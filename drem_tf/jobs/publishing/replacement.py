@@ -13,7 +13,7 @@ from drem_tf.serving import versions
 _MOST_MISSING = 0.5
 
 
-def objections(
+def reasons_and_notes(
     candidate: Candidate, incumbent: str | None, fixed_inputs: bool
 ) -> tuple[list[str], list[str]]:
     """Reasons to refuse the candidate, and notes that only call for a look, a sentence each.
@@ -25,26 +25,28 @@ def objections(
     """
     reasons: list[str] = []
     notes: list[str] = []
-    if incumbents.identity(incumbent) != candidate.lineage.incumbent:
+    if incumbents.version_id(incumbent) != candidate.lineage.incumbent:
         reasons.append(
             "The model in service changed while this one was being made, so this one was not judged against "
             "it. Run the command again."
         )
     if not incumbent:
         return reasons, notes
-    config, theirs = Config.parse(candidate.results["config"]), versions.read_config(incumbent)
-    if older := _older(candidate.lineage, Lineage.of(incumbent), config.data.time == theirs.data.time):
+    config, earlier = Config.parse(candidate.results["config"]), versions.read_config(incumbent)
+    if older := _older(candidate.lineage, Lineage.of(incumbent), config.data.time == earlier.data.time):
         reasons.append(f"{older}, and an older day replaces no newer model.")
     reasons += _gone_missing(
-        config, theirs, candidate.results, versions.read_extra(incumbent, versions.METRICS)
+        config, earlier, candidate.results, versions.read_extra(incumbent, versions.METRICS)
     )
-    if changes := changed_inputs(theirs, config):
-        (reasons if fixed_inputs else notes).append(
+    if changes := changed_inputs(earlier, config):
+        sentence = (
             f"The model's inputs differ from those of version {os.path.basename(incumbent)}, so requests "
             f"written for that version will fail or be misread: {'; '.join(changes)}."
-            + " Prepare the callers, then publish it with --force."
-            * fixed_inputs
         )
+        if fixed_inputs:
+            reasons.append(f"{sentence} Prepare the callers, then publish it with --force.")
+        else:
+            notes.append(sentence)
     return reasons, notes
 
 
@@ -64,15 +66,15 @@ def changed_inputs(old: Config, new: Config) -> list[str]:
 
 
 def _gone_missing(
-    config: Config, theirs: Config, now: Mapping[str, Any], then: Mapping[str, Any]
+    config: Config, earlier: Config, now: Mapping[str, Any], then: Mapping[str, Any]
 ) -> Iterator[str]:
-    """The incumbent is as blind on such logs as the new model, so the gate sees no loss."""
+    """The incumbent lacks such an input on these logs too, so the gate sees no loss."""
     unused = {name for name, task in config.tasks.items() if not task.weight and task.max_loss is None}
-    for name in (name for name in config.inputs if name in theirs.inputs and name not in unused):
-        share, earlier = (r["census"]["missing"].get(name, 0) / r["census"]["rows"] for r in (now, then))
-        if share - earlier > _MOST_MISSING:
+    for name in (name for name in config.inputs if name in earlier.inputs and name not in unused):
+        share, before = (r["census"]["missing"].get(name, 0) / r["census"]["rows"] for r in (now, then))
+        if share - before > _MOST_MISSING:
             yield (
-                f"The input {name!r} is missing in {share:.0%} of the rows, and was in {earlier:.0%} for the "
+                f"The input {name!r} is missing in {share:.0%} of the rows, and was in {before:.0%} for the "
                 "model in service. A model of these logs would be the worse one once the column is back."
             )
 
@@ -84,8 +86,10 @@ def _inputs(config: Config) -> dict[str, str]:
 
 
 def _older(ours: Lineage, theirs: Lineage, same_clock: bool) -> str:
+    """Why our logs count as older than theirs, or "" if they do not."""
     if ours.day and theirs.day:
-        older = ours.day < theirs.day
-        return f"These logs are of {ours.day}, the model in service learnt from those of {theirs.day}" * older
-    older = bool(same_clock and ours.period and theirs.period and ours.period[1] < theirs.period[0])
-    return "By data.time, these logs come before those that the model in service learnt from" * older
+        if ours.day < theirs.day:
+            return f"These logs are of {ours.day}, the model in service learnt from those of {theirs.day}"
+    elif same_clock and ours.period and theirs.period and ours.period[1] < theirs.period[0]:
+        return "By data.time, these logs come before those that the model in service learnt from"
+    return ""

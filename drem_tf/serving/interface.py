@@ -1,4 +1,4 @@
-"""What every form of a served model takes as valid, and what it answers otherwise. It needs no TensorFlow."""
+"""What the SavedModel, NumPy and ONNX have in common: the inputs' valid ranges and the special values."""
 
 from collections.abc import Container
 

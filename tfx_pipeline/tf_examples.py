@@ -19,10 +19,12 @@ from drem_tf.data import columns, grouping, logs
 from drem_tf.data.requests import Requests, as_text
 from drem_tf.io import files
 
+# Examples are parsed in batches of about this size, which bounds the memory that reading takes.
 _PARSED_BYTES = 2**25
 
 
 def encode(requests: Requests) -> list[bytes]:
+    """A serialized example for each request."""
     offsets, lists = pa.array(requests.offsets, pa.int64()), []
     for column in requests.table.columns:
         stored = pa.large_binary() if column.type == pa.string() else pa.float32()
@@ -31,9 +33,10 @@ def encode(requests: Requests) -> list[bytes]:
     return example_coder.RecordBatchToExamplesEncoder().encode(batch)
 
 
-def decode(records: Sequence[bytes], config: Config, also: Sequence[str] = ()) -> Requests:
+def decode(records: Sequence[bytes] | tf.Tensor, config: Config, also: Sequence[str] = ()) -> Requests:
     """The config's columns of the examples, and those of the columns `also` that the examples have."""
-    stored = tf.train.Example.FromString(records[0]).features.feature
+    serialized = tf.convert_to_tensor(records)
+    stored = tf.train.Example.FromString(serialized[0].numpy()).features.feature
     kinds = {
         name: tf.string if feature.HasField("bytes_list") else tf.float32 for name, feature in stored.items()
     }
@@ -45,9 +48,7 @@ def decode(records: Sequence[bytes], config: Config, also: Sequence[str] = ()) -
         n: as_text(n) if type == pa.string() and as_text(n) in kinds else n for n, type in types.items()
     }
     # TensorFlow's parser skips the other columns, and is several times as fast as tfx_bsl's.
-    lists = tf.io.parse_example(
-        tf.constant(records), {n: tf.io.RaggedFeature(kinds[n]) for n in sources.values()}
-    )
+    lists = tf.io.parse_example(serialized, {n: tf.io.RaggedFeature(kinds[n]) for n in sources.values()})
     arrays = [_to_arrow(lists[sources[name]].values, type) for name, type in types.items()]
     offsets = lists[sources[config.data.request_id]].row_splits.numpy().astype(np.int64)
     return Requests(pa.table(arrays, list(types)), offsets, config)
@@ -72,16 +73,18 @@ def write(records: Sequence[bytes], artifact_uri: str, split: str, shard: int, s
 
 
 def split_files(examples: Artifact, split: str) -> list[str]:
+    """The files of one split of an artifact."""
     return files_in(artifact_utils.get_split_uri([examples], split))
 
 
 def files_in(folder: str) -> list[str]:
+    """The files of examples in a split's folder."""
     return [os.path.join(folder, name) for name in files.children(folder) if name.endswith(".gz")]
 
 
 @dataclass(frozen=True)
-class Chunks:
-    """The requests in some files, in the chunks of `drem fit`. It can be gone through again.
+class ExampleReader:
+    """Iterates, any number of times, over the requests in some files, in the chunks that `drem fit` has.
 
     `also` names more columns to read, if the examples have them.
     """
@@ -94,14 +97,12 @@ class Chunks:
         return logs.prefetch(grouping.rechunk(self._parsed()))
 
     def _parsed(self) -> Iterator[Requests]:
-        held: list[bytes] = []
-        size = 0
-        records = tf.data.TFRecordDataset(self.paths, "GZIP").batch(256).prefetch(8)
-        for batch in records.as_numpy_iterator():
-            held.extend(batch)
-            size += sum(map(len, batch))
+        held, size = [], 0
+        for batch in tf.data.TFRecordDataset(self.paths, "GZIP").batch(256).prefetch(8):
+            held.append(batch)
+            size += int(tf.strings.length(batch).numpy().sum())
             if size >= _PARSED_BYTES:
-                yield decode(held, self.config, self.also)
+                yield decode(tf.concat(held, 0), self.config, self.also)
                 held, size = [], 0
         if held:
-            yield decode(held, self.config, self.also)
+            yield decode(tf.concat(held, 0), self.config, self.also)

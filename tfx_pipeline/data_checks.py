@@ -22,7 +22,7 @@ _SHIFT, _STRETCH = 0.4, 1.5
 _RATE_ERRORS = 5
 
 
-def watched(statistics: Statistics, config: Config) -> Statistics:
+def of_model_columns(statistics: Statistics, config: Config) -> Statistics:
     """The statistics of the model's inputs and of the labels."""
     names = {*config.inputs, *(task.label for task in config.tasks.values())}
     [dataset] = statistics.datasets
@@ -36,9 +36,9 @@ def watched(statistics: Statistics, config: Config) -> Statistics:
 def validate(today: Statistics, schema: schema_pb2.Schema, earlier: Statistics) -> anomalies_pb2.Anomalies:
     """TFDV's own check for drift, on the columns that both days have in the same type."""
     compared = schema_pb2.Schema(string_domain=schema.string_domain)
-    pairs = _pairs(today, earlier)
+    shared = _shared_columns(today, earlier)
     for feature in schema.feature:
-        if feature.name in pairs:
+        if feature.name in shared:
             compared.feature.append(feature)
             comparator = compared.feature[-1].drift_comparator
             if feature.type == schema_pb2.FLOAT:
@@ -46,8 +46,8 @@ def validate(today: Statistics, schema: schema_pb2.Schema, earlier: Statistics) 
             else:
                 comparator.infinity_norm.threshold = _LARGEST_CHANGE
     now, then = Statistics(), Statistics()
-    now.datasets.add(num_examples=today.datasets[0].num_examples, features=[a for a, _ in pairs.values()])
-    then.datasets.add(num_examples=earlier.datasets[0].num_examples, features=[b for _, b in pairs.values()])
+    now.datasets.add(num_examples=today.datasets[0].num_examples, features=[a for a, _ in shared.values()])
+    then.datasets.add(num_examples=earlier.datasets[0].num_examples, features=[b for _, b in shared.values()])
     return tfdv.validate_statistics(now, compared, previous_statistics=then)
 
 
@@ -65,16 +65,17 @@ def describe(
             "column": name,
             "kind": kind,
             "description": f"Compared with the logs of the model in service, the column {name!r} {change}.",
-            # The incumbent is as blind to such a feature as the new model, so the gate sees no loss.
+            # A constant feature is of no use to the incumbent either, so the gate sees no loss.
             # The gate has checks of its own for the predictions.
             "refuses": kind == "constant" and name not in config.tasks,
         }
-        for name, (now, then) in _pairs(today, earlier).items()
+        for name, (now, then) in _shared_columns(today, earlier).items()
         for kind, change in _changes(now, then, name in drifted, config)
     ]
 
 
 def _changes(now: Column, then: Column, drifted: bool, config: Config) -> Iterator[tuple[str, str]]:
+    """The kind of a column's change and a phrase for it, if there is one. `drifted` is TFDV's finding."""
     if _missing(now) - _missing(then) > _MORE_MISSING:
         yield "missing", f"is missing in {_missing(now):.0%} of the rows, up from {_missing(then):.0%}"
     elif not (_present(now) and _present(then)):
@@ -104,7 +105,7 @@ def _moment_change(now: statistics_pb2.NumericStatistics, then: statistics_pb2.N
     shift, stretch = (now.mean - then.mean) / then.std_dev, now.std_dev / then.std_dev
     if abs(shift) > _SHIFT:
         return f"has {'risen' if shift > 0 else 'fallen'} by {abs(shift):.1f} standard deviations"
-    return f"is spread {stretch:.1f} times as widely" * (not 1 / _STRETCH < stretch < _STRETCH)
+    return "" if 1 / _STRETCH < stretch < _STRETCH else f"is spread {stretch:.1f} times as widely"
 
 
 def _rate_change(now: Column, then: Column) -> str:
@@ -112,12 +113,14 @@ def _rate_change(now: Column, then: Column) -> str:
         (_present(c) - c.num_stats.num_zeros, _present(c)) for c in (now, then)
     )
     rate, earlier = hits / rows, earlier_hits / earlier_rows
+    # The standard error of the difference is sqrt(p / n1 + p / n2), for a small pooled rate p.
     error = math.sqrt((hits + earlier_hits) / (rows * earlier_rows))
     changed = max(rate, earlier) > 2 * min(rate, earlier) and abs(rate - earlier) > _RATE_ERRORS * error
-    return f"has feedback in {rate:.2%} of its rows, where it had {earlier:.2%}" * changed
+    return f"has feedback in {rate:.2%} of its rows, where it had {earlier:.2%}" if changed else ""
 
 
-def _pairs(today: Statistics, earlier: Statistics) -> dict[str, tuple[Column, Column]]:
+def _shared_columns(today: Statistics, earlier: Statistics) -> dict[str, tuple[Column, Column]]:
+    """Today's and the earlier statistics of each column that both have in the same type."""
     then = {(_name(column), column.type): column for column in earlier.datasets[0].features}
     return {
         _name(c): (c, then[_name(c), c.type])
