@@ -21,7 +21,6 @@ _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%
 _CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "T%H:%M:%S")
 _ISO = r"""CASE WHEN regexp_matches(t, '^\d{4}[-/.]')
     THEN try_cast(replace(t[:8], '.', '-') || t[9:] AS TIMESTAMPTZ) END"""
-_STRPTIME = "try_strptime(t, getvariable('formats'))::TIMESTAMPTZ"
 _ADVICE = 'Set data.time_format to "DMY", "MDY" or "YMD", or to a pattern such as "%d/%m/%Y %H:%M".'
 
 
@@ -46,12 +45,12 @@ def to_times(values: pa.Array, decimal: str | None, time_format: str | None) -> 
         texts = pc.replace_substring_regex(texts, r"^(\d(\d\d)+)$", r"0\1")
         if pa.types.is_floating(values.type):
             texts = pc.replace_substring_regex(texts, r"^(\d+\.\d)$", r"\10")
-        readings = _parse(texts, _STRPTIME, [time_format])[None]
+        readings = _parse(texts, "NULL", [[time_format]])
         # The pattern may be meant for the table's other files.
         if numbers is not None and np.isnan(readings).all():
             return numbers
     else:
-        readings = _readings(texts, [time_format] if time_format else list(ORDERS))
+        readings = _parse_dates(texts, [time_format] if time_format else list(ORDERS))
     earliest, latest = np.fmin.reduce(readings), np.fmax.reduce(readings)
     form = f"in the form {time_format}" if time_format else "in a form that is known"
     cells.refuse((np.isnan(earliest) & ~cells.is_missing(texts))[indices], f"not a time {form}. {_ADVICE}")
@@ -72,7 +71,7 @@ def infer_order(batches: Iterable[pa.Array], decimal: str | None) -> str | None:
             if np.isnan(numbers).all():
                 continue
             return None
-        readings = _readings(_distinct(values)[0], orders)
+        readings = _parse_dates(_distinct(values)[0], orders)
         readable = ~np.isnan(readings)
         is_time = readable.any(axis=0)
         if len(orders) == len(ORDERS) and (readings == readings[0])[:, is_time].all():
@@ -144,28 +143,30 @@ def _distinct(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
 
 
-def _readings(texts: pa.Array, orders: list[str]) -> np.ndarray:
+def _parse_dates(texts: pa.Array, orders: list[str]) -> np.ndarray:
     """[orders, texts] seconds, or NaN where a text is no time in that order."""
-
-    def formats(dates: Iterable[str]) -> list[str]:
-        return [date + clock for date in dates for clock in _CLOCKS]
-
-    unambiguous = _parse(texts, f"coalesce({_ISO}, {_STRPTIME})", [*formats(_NAMED_MONTHS), "%Y%m%dT%H%M%S"])
-    readings = np.tile(unambiguous, (len(orders), 1))
-    if (rest := np.isnan(unambiguous)).any():
-        for reading, order in zip(readings, orders, strict=True):
-            reading[rest] = _parse(pc.filter(texts, rest), _STRPTIME, formats(ORDERS[order]))
-    return readings
+    named, *by_order = (
+        [date + clock for date in dates for clock in _CLOCKS]
+        for dates in (_NAMED_MONTHS, *(ORDERS[order] for order in orders))
+    )
+    unambiguous = f"coalesce({_ISO}, try_strptime(t, {[*named, '%Y%m%dT%H%M%S']}))"
+    return _parse(texts, unambiguous, by_order)
 
 
-def _parse(texts: pa.Array, expression: str, formats: list) -> np.ndarray:
-    """Seconds since 1970, by a DuckDB expression over the text `t` and the variable `formats`."""
+def _parse(texts: pa.Array, known: str, patterns: list[list]) -> np.ndarray:
+    """[lists of patterns, texts] seconds since 1970, by the SQL `known` or else by any pattern of a list."""
     import duckdb
 
+    readings = (
+        f"epoch(coalesce(known, try_strptime(t, getvariable('patterns')[{at + 1}])::TIMESTAMPTZ))"
+        for at in range(len(patterns))
+    )
     with sql.connect() as database:
-        database.execute("SET VARIABLE formats = ?", [formats])
+        database.execute("SET VARIABLE patterns = ?", [patterns])
         try:
-            times = sql.relation(database, pa.table({"t": texts})).select(f"epoch({expression})")
-            return times.to_arrow_table().column(0).to_numpy()
+            rows = sql.relation(database, pa.table({"t": texts})).select(f"t, {known}::TIMESTAMPTZ AS known")
+            return np.stack(
+                [column.to_numpy() for column in rows.select(", ".join(readings)).to_arrow_table()]
+            )
         except duckdb.InvalidInputException as error:
             raise InputError(f"data.time_format cannot be used. {error}") from error
