@@ -9,7 +9,7 @@ PREDICTIONS = "predictions"
 FEEDBACK_GAUC, PERTURBED_FEEDBACK_GAUC = "feedback_gauc", "feedback_gauc_estimated_noise"
 # The feedback GAUC that the heads expect, which has no noise from the labels.
 EXPECTED_GAUC = "expected_gauc"
-# GAUC against the order of the logged predictions, with the estimated noise added to the inputs.
+# Agreement, which is GAUC against the order of the logged predictions, with the estimated noise added.
 PERTURBED_GAUC = "gauc_estimated_noise"
 NDCG, HIT_RATE, MRR = RANKING_METRICS = "ndcg", "hit_rate", "mrr"
 
@@ -26,13 +26,15 @@ SCORER_TITLES = {
 }
 
 
-def gauc_at(strength: float) -> str:
-    """The measure "GAUC against the predictions' order, with noise of this standard deviation added"."""
-    return f"gauc_sd_{strength:g}"
+def gauc_at(strength: float | None) -> str:
+    """The name of agreement under noise of this standard deviation or, for None, the estimated noise."""
+    return PERTURBED_GAUC if strength is None else f"gauc_sd_{strength:g}"
 
 
-def feedback_gauc_at(strength: float) -> str:
-    """The measure "GAUC on real feedback, with noise of this standard deviation added"."""
+def feedback_gauc_at(strength: float | None) -> str:
+    """The name of feedback GAUC under noise of this standard deviation or, for None, the estimated noise."""
+    if strength is None:
+        return PERTURBED_FEEDBACK_GAUC
     return f"feedback_gauc_sd_{strength:g}" if strength else FEEDBACK_GAUC
 
 

@@ -15,6 +15,7 @@ def headlines(results: Results) -> list[dict[str, Any]]:
 
 
 def outcome(row: dict[str, Any]) -> str:
+    """Whether a row's method is "ahead" of the reference, "behind" it or "level" with it."""
     low, high = row["interval"]
     return formats.outcome((low + high) / 2, (high - low) / 2)
 

@@ -20,13 +20,18 @@ NO_FORECAST = {
     "every item is in the top": "no request has more items than evaluation.top_k",
 }
 # This many 95% margins make about three standard errors.
-_ONE_OF_MANY = 1.5
-_FEW_USERS = 10
+_STRICT_MARGINS = 1.5
+# With fewer users than this, a slice's loss is too unsteady to list.
+_MIN_USERS = 10
 
 
 @dataclass(frozen=True)
 class Row:
-    """The model against production on one task or, with no `task`, on their weighted mean."""
+    """The model against production on one task or, with no `task`, on their weighted mean.
+
+    `production` and `model` are GAUCs, and `change` is their difference, with the 95% `margin`. A value that
+    is undefined is None. `forecast` is the task's entry in metrics.json.
+    """
 
     task: str | None
     weight: float | None
@@ -46,19 +51,21 @@ class Row:
 
     @property
     def outcome(self) -> str:
+        """Whether the model is "ahead", "behind" or, within chance, "level"."""
         return formats.outcome(self.change, self.margin)
 
     @property
-    def sure_outcome(self) -> str:
+    def strict_outcome(self) -> str:
         """The outcome when this row is one of many, some of which would pass a 95% margin by luck."""
-        return formats.outcome(self.change, _ONE_OF_MANY * (self.margin or 0))
+        return formats.outcome(self.change, _STRICT_MARGINS * (self.margin or 0))
 
     @property
     def limit(self) -> str:
+        """The task's limit and whether it held. It is borderline if only chance excuses the loss."""
         if self.max_loss is None:
             return formats.DASH if self.task else ""
         within = (self.change or 0) >= -self.max_loss
-        words = {True: "held" if within else "in doubt", False: "broken", None: "unchecked"}
+        words = {True: "held" if within else "borderline", False: "broken", None: "unchecked"}
         return f"{-self.max_loss + 0.0:g} {words[self.limit_held]}"
 
     @property
@@ -71,6 +78,7 @@ class Row:
 
     @property
     def forecast_outcome(self) -> str:
+        """`outcome` for the forecast. For a task to avoid, a fall is "ahead"."""
         if not self.forecast or self.forecast["change"] is None or not self.weight:
             return "level"
         change = self.forecast["change"]
@@ -101,9 +109,8 @@ def rows(results: Results, measures: Results | None = None) -> list[Row]:
     found = (measures or results["evaluation"]["measures"])[measure(results)]
     rival = results["verdict"]["production"]
     ours, theirs, lead = found["values"]["model"], found["values"][rival], found["leads"][rival]
-    held = {
-        check["task"]: check["passed"] for check in results["verdict"]["checks"] if check["kind"] == "limit"
-    }
+    checks = results["verdict"]["checks"]
+    held = {check["task"]: check["passed"] for check in checks if check["kind"] == "limit"}
     tasks = [
         Row(
             name,
@@ -129,21 +136,17 @@ def headline(results: Results) -> tuple[str, str]:
     if not verdict["accepted"]:
         return "Do not launch: the gate refused the model.", "bad"
     if not on_feedback(results):
-        return (
-            "The gate accepted the model, but without feedback the logs cannot say whether to launch.",
-            "unsure",
-        )
+        advice = "The gate accepted the model, but without feedback the logs cannot say whether to launch."
+        return advice, "unsure"
+    launch = f"Launch an online test: the gate accepted the model, and it beats {rival}"
     if mean.outcome == "ahead":
-        return f"Launch an online test: the gate accepted the model, and it beats {rival}.", "good"
-    # One rare task can leave the mean in doubt, however clear the others are.
-    wins = [row.task for row in tasks if row.weight and row.sure_outcome == "ahead"]
+        return f"{launch}.", "good"
+    # One rare task can make the mean uncertain, however clear the others are.
+    wins = [row.task for row in tasks if row.weight and row.strict_outcome == "ahead"]
     if wins and (mean.change or 0) > 0 and not any(row.weight and row.outcome == "behind" for row in tasks):
-        where = f"on {formats.listed(wins, 3)}"
-        return f"Launch an online test: the gate accepted the model, and it beats {rival} {where}.", "good"
-    return (
-        f"No case to launch yet: the gate accepted the model, but it is not shown to beat {rival}.",
-        "unsure",
-    )
+        return f"{launch} on {formats.listed(wins, 3)}.", "good"
+    advice = f"No case to launch yet: the gate accepted the model, but it is not shown to beat {rival}."
+    return advice, "unsure"
 
 
 def sentences(results: Results) -> list[str]:
@@ -152,16 +155,14 @@ def sentences(results: Results) -> list[str]:
     if mean.change is None:
         return []
     basis = "On real feedback" if on_feedback(results) else "In agreement with the predictions"
-    numbers = mean.change, mean.margin
-    found = [f"{basis}, the model is {_lead(*numbers)} {production(results)}{_size(*numbers)}."]
+    found = [f"{basis}, the model is {_against(production(results), mean.change, mean.margin)}."]
     moved = {word: [row.task for row in tasks if row.outcome == word] for word in ("ahead", "behind")}
     if len(tasks) > 1 and any(moved.values()):
         ahead, behind = (formats.listed(names) or "no task" for names in moved.values())
         found.append(f"Beyond chance, it is ahead on {ahead}, and behind on {behind}.")
     lead = results["evaluation"]["measures"][measure(results)]["leads"].get("incumbent")
     if lead and results["verdict"]["rival"] == "incumbent":
-        numbers = lead["mean"], lead["margin"]
-        found.append(f"It is {_lead(*numbers)} the last accepted model{_size(*numbers)}.")
+        found.append(f"It is {_against('the last accepted model', lead['mean'], lead['margin'])}.")
     # A task that is behind everywhere has been named already.
     parts = [part for part, row in losses(results) if row.task not in moved["behind"]]
     if losing := list(dict.fromkeys(f"{part['column']} is {part['value'][:60]!r}" for part in parts)):
@@ -171,13 +172,10 @@ def sentences(results: Results) -> list[str]:
 
 def forecast_notes(results: Results) -> list[str]:
     """How far the forecast rests on items that were never shown, and why some tasks have none."""
-    forecasts, k = results["evaluation"]["forecast"], results["config"]["evaluation"]["top_k"]
-    notes = []
-    if shares := [each["unshown_share"] for each in forecasts.values() if each["change"] is not None]:
-        note = f"The forecast is the change in each action's rate in the top {k}, with a 95% interval."
-        if max(shares) >= 0.005:
-            note += f" {formats.percent(max(shares))} of it rests on items that were never shown."
-        notes.append(note)
+    forecasts, notes = results["evaluation"]["forecast"], []
+    shares = [each["unshown_share"] for each in forecasts.values() if each["change"] is not None]
+    if max(shares, default=0) >= 0.005:  # Less would be written as 0%.
+        notes.append(f"{formats.percent(max(shares))} of the forecast rests on items that were never shown.")
     for reason, words in NO_FORECAST.items():
         if tasks := [name for name, each in forecasts.items() if each["reason"] == reason]:
             subject = "" if len(tasks) == len(forecasts) else f" for {formats.listed(tasks)}"
@@ -191,18 +189,16 @@ def losses(results: Results) -> list[tuple[Results, Row]]:
     for part in results["evaluation"]["slices"]:
         users = part["measures"][measure(results)]["users"]
         *tasks, mean = rows(results, part["measures"])
-        if mean.outcome == "behind" and part["users"] >= _FEW_USERS:
+        if mean.outcome == "behind" and part["users"] >= _MIN_USERS:
             found.append((part, mean))
         for row in tasks if len(tasks) > 1 else ():
-            sure = row.sure_outcome == "behind"
-            if sure and users[row.task] >= _FEW_USERS and (row.weight or row.max_loss is not None):
+            sure = row.strict_outcome == "behind"
+            if sure and users[row.task] >= _MIN_USERS and (row.weight or row.max_loss is not None):
                 found.append((part, row))
     return sorted(found, key=lambda loss: (loss[1].task is not None, loss[1].change))
 
 
-def _lead(change: float | None, margin: float | None) -> str:
-    return {"ahead": "ahead of", "behind": "behind", "level": "level with"}[formats.outcome(change, margin)]
-
-
-def _size(change: float | None, margin: float | None) -> str:
-    return f" ({formats.signed(change)}\xa0±\xa0{formats.number(margin)} in mean GAUC)"
+def _against(rival: str, change: float | None, margin: float | None) -> str:
+    relations = {"ahead": "ahead of", "behind": "behind", "level": "level with"}
+    size = f"{formats.signed(change)}\xa0±\xa0{formats.number(margin)} in mean GAUC"
+    return f"{relations[formats.outcome(change, margin)]} {rival} ({size})"

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from drem_tf.evaluation import names
 from drem_tf.noise import NoiseModel, TaskNoise
-from drem_tf.report.decision import Row
+from drem_tf.report import formats
 
 BLUE, ORANGE, GREY = "#2563c9", "#d9822b", "#8a93a0"
 SCORER_COLOURS = {"model": BLUE, "incumbent": "#8e5bc7", "baseline": "#1c2330", "sum_of_logits": ORANGE}
@@ -48,7 +48,16 @@ _STYLE = {
 }
 
 
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Without this, a notebook shows a figure only after pyplot has drawn one."""
+        self.savefig(file := io.BytesIO(), format="png")
+        return file.getvalue()
+
+
 def _svg(draw: Callable[..., Figure]) -> Callable[..., str]:
+    """Makes a function that draws a figure give the figure's data: address."""
+
     @functools.wraps(draw)
     def address(*args: Any) -> str:
         with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
@@ -63,7 +72,7 @@ def _panels(
     width: float, height: float, count: int, left: float = 0.7, gap: float = 0.3, top: float = 0.1
 ) -> tuple[Figure, Any]:
     """Margins are fixed in inches, because working them out from the text would double the drawing time."""
-    figure = Figure(figsize=(width, height))
+    figure = _Figure(figsize=(width, height))
     margins = {
         "left": left / width,
         "right": 1 - 0.15 / width,
@@ -93,17 +102,16 @@ def _rows(labels: Sequence[str], spacing: float = 0.26) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def changes(rows: Sequence[Row], production: str) -> Figure:
-    """Each row's change against production, with its interval."""
+def leads(rows: Sequence[tuple[str, float | None, float | None]], label: str) -> Figure:
+    """A row for each name, with its lead plus and minus its margin. `label` says what the leads are."""
     with matplotlib.style.context(["default", _STYLE]):
-        figure, axes = _rows([row.name for row in reversed(rows)])
+        figure, axes = _rows([name for name, _, _ in reversed(rows)])
         axes.axvline(0, color=GREY, linewidth=1)
-        for place, row in enumerate(reversed(rows)):
-            if row.change is not None:
-                axes.errorbar(
-                    row.change, place, xerr=row.margin, fmt="o", color=_OUTCOME_COLOURS[row.outcome]
-                )
-        axes.set_xlabel(f"GAUC over {production}, with 95% interval")
+        for place, (_, lead, margin) in enumerate(reversed(rows)):
+            if lead is not None:
+                colour = _OUTCOME_COLOURS[formats.outcome(lead, margin)]
+                axes.errorbar(lead, place, xerr=margin, fmt="o", color=colour)
+        axes.set_xlabel(label)
     return figure
 
 
@@ -135,6 +143,7 @@ def trade_off(curves: Mapping[str, Any]) -> Figure:
 
 @_svg
 def variances(noise: NoiseModel, earlier: NoiseModel | None) -> Figure:
+    """Each task's noise variance with its interval, the noisiest first, above the `earlier` one."""
     order = sorted(noise.tasks, key=lambda name: noise.tasks[name].variance)
     figure, axes = _rows(order, 0.36 if earlier else 0.26)
     for model, colour, shift in (noise, BLUE, 0), (earlier, GREY, -0.3):
@@ -142,9 +151,8 @@ def variances(noise: NoiseModel, earlier: NoiseModel | None) -> Figure:
             tasks, heights = [model.tasks[order[place]] for place in known], np.add(known, shift)
             axes.hlines(heights, [task.low for task in tasks], [task.high for task in tasks], colour)
             axes.plot([t.variance for t in tasks], heights, "o", color=colour, clip_on=False)
-    axes.set(
-        xlim=(0, None), xlabel="Variance of the logit, with 90% interval" + " (grey: earlier)" * bool(earlier)
-    )
+    label = "Variance of the logit, with 90% interval" + (" (grey: earlier)" if earlier else "")
+    axes.set(xlim=(0, None), xlabel=label)
     return figure
 
 
@@ -203,6 +211,7 @@ def robustness(evaluation: Mapping[str, Any], on_feedback: bool) -> Figure:
 
 @_svg
 def training(history: Sequence[Mapping[str, float]]) -> Figure:
+    """The training and validation losses by epoch."""
     figure, axes = _panels(_WIDTH, 2.4, 1)
     for split, colour in ("training", GREY), ("validation", BLUE):
         losses = np.array([row[f"{split}_loss"] for row in history], float)

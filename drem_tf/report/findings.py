@@ -9,6 +9,7 @@ from drem_tf.report import formats
 
 Results = Mapping[str, Any]
 
+# Where a variance came from, by its `source` in the noise file.
 SOURCES = {
     "pair_slope": "feedback",
     "probit": "feedback (Eq. 12)",

@@ -15,15 +15,12 @@ _OPTIONAL = {"simulated": False, "tuning": {}, "formula": None, "drift": []}
 
 def render(results: findings.Results) -> str:
     """report.html, from the content of metrics.json."""
-    noise, earlier = findings.noise_models(results)
-    return _page("report.html", noise, earlier, **{**_OPTIONAL, **results, "results": results})
+    return _results_page("report.html", results)
 
 
 def render_summary(results: findings.Results) -> str:
     """The report's first screen as a piece of HTML with no style of its own, for a notebook."""
-    return _page(
-        "decision.html", *findings.noise_models(results), **{**_OPTIONAL, **results, "results": results}
-    )
+    return _results_page("decision.html", results)
 
 
 def render_noise(noise: NoiseModel, earlier: NoiseModel | None = None) -> str:
@@ -33,9 +30,12 @@ def render_noise(noise: NoiseModel, earlier: NoiseModel | None = None) -> str:
 
 def render_comparison(results: comparison.Results) -> str:
     """The report of `drem compare`, from the content of comparison.json."""
-    return (
-        _environment().get_template("comparison.html").render(results, results=results, comparison=comparison)
-    )
+    template = _environment().get_template("comparison.html")
+    return template.render(results, results=results, comparison=comparison)
+
+
+def _results_page(template: str, results: findings.Results) -> str:
+    return _page(template, *findings.noise_models(results), **{**_OPTIONAL, **results, "results": results})
 
 
 def _page(template: str, noise: NoiseModel, earlier: NoiseModel | None, /, **values: Any) -> str:
@@ -55,10 +55,8 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        f.__name__: f
-        for f in (formats.number, formats.signed, formats.percent, formats.brief, formats.weights_option)
-    }
+    filters = formats.number, formats.signed, formats.percent, formats.brief, formats.weights_option
+    environment.filters |= {function.__name__: function for function in filters}
     environment.filters["entry"] = lambda key, mapping: mapping[key]
     environment.globals |= {"decision": decision, "figures": figures, "findings": findings}
     environment.globals |= {"outcome": formats.outcome, "release": VERSION, "zip": zip}

@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 class ModelResult:
     """The gate's verdict on a model, and the measurements behind it. A notebook shows it as a table.
 
+    The methods that give a DataFrame need pandas.
+
     Attributes:
-        results: The content of metrics.json.
+        results: The content of metrics.json, which docs/report.md describes.
     """
 
     results: dict[str, Any]
@@ -32,22 +34,20 @@ class ModelResult:
     def table(self) -> Any:
         """The report's first table, as a pandas DataFrame with a row for each task and one for their mean.
 
-        `production` and `model` are GAUCs, and `change` lies between `low` and `high` with 95% confidence.
-        The forecast is the relative change in the task's rate in the top k.
+        Returns:
+            The task's `weight` and `max_loss`; the GAUCs of `production` and of the `model`; their difference
+            `change`, with its 95% interval from `low` to `high`; and the `forecast` of the relative change in
+            the task's rate in the top k, with its interval from `forecast_low` to `forecast_high`.
         """
-        forecast = {"forecast": "change", "forecast_low": "low", "forecast_high": "high"}
-        rows = [
-            {
-                **_values(row),
-                "max_loss": row.max_loss,
-                **{a: (row.forecast or {}).get(b) for a, b in forecast.items()},
-            }
-            for row in decision.rows(self.results)
-        ]
+        rows = []
+        for row in decision.rows(self.results):
+            change, low, high = ((row.forecast or {}).get(key) for key in ("change", "low", "high"))
+            forecast = {"forecast": change, "forecast_low": low, "forecast_high": high}
+            rows.append(_values(row) | {"max_loss": row.max_loss} | forecast)
         return _frame(rows).set_index("task").astype(float)
 
     def slices(self) -> Any:
-        """A DataFrame like `table`, with those rows for each `column` and `value` of `evaluation.slices`."""
+        """A DataFrame with the GAUCs of `table` for each `column` and `value` of `evaluation.slices`."""
         return _frame(
             [
                 {"column": part["column"], "value": part["value"], "users": part["users"], **_values(row)}
@@ -61,14 +61,15 @@ class ModelResult:
         return _frame(self.results["history"])
 
     def drift(self) -> Any:
-        """What `drem evaluate` compared with the training logs, as a DataFrame with a row for each figure."""
+        """A DataFrame of the figures that `evaluate` compared with those at training, and which `changed`."""
         return _frame(self.results.get("drift", []))
 
     def plot(self) -> "Figure":
         """Each task's change against production with its interval, as a Matplotlib figure."""
         from drem_tf.report import figures
 
-        return figures.changes(decision.rows(self.results), decision.production(self.results))
+        rows = [(row.name, row.change, row.margin) for row in decision.rows(self.results)]
+        return figures.leads(rows, f"GAUC over {decision.production(self.results)}, with 95% interval")
 
     def __repr__(self) -> str:
         lines = [decision.headline(self.results)[0], *decision.sentences(self.results)[:1], *self.reasons]
@@ -79,8 +80,9 @@ class ModelResult:
 
 
 def _values(row: decision.Row) -> dict[str, Any]:
-    known = row.change is not None and row.margin is not None
-    low, high = (row.change - row.margin, row.change + row.margin) if known else (None, None)  # type: ignore[operator]
+    low = high = None
+    if row.change is not None and row.margin is not None:
+        low, high = row.change - row.margin, row.change + row.margin
     gaucs = {"production": row.production, "model": row.model, "change": row.change, "low": low, "high": high}
     return {"task": row.task or row.name, "weight": row.weight, **gaucs}
 

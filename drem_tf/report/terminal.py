@@ -10,14 +10,15 @@ from rich.text import Text
 from drem_tf.noise import NoiseModel, drift
 from drem_tf.report import comparison, decision, findings, formats
 
-_COLUMNS = 8
+_COLUMNS = 8  # tasks side by side, which fit in 80 characters
 _COLOURS = {"good": "green", "unsure": "yellow", "bad": "red"}
 
 
 def summary(results: findings.Results) -> Group:
     """The report's first screen: each task against production, then the findings and the verdict."""
-    header, columns = ["task", "production", "model", "change, 95%", "limit", "forecast, 95%"], 6
-    columns -= 0 if decision.on_feedback(results) else 2
+    on_feedback = decision.on_feedback(results)
+    header = ["task", "production", "model", "change, 95%"]
+    header += ["limit", "forecast, 95%"] if on_feedback else []
     rows = [
         [
             row.name,
@@ -26,15 +27,19 @@ def summary(results: findings.Results) -> Group:
             formats.signed(row.change) + (f" ±{row.margin:.4f}" if row.change is not None else ""),
             row.limit,
             "{} ({})".format(*row.forecast_texts).removesuffix(" ()"),
-        ][:columns]
+        ][: len(header)]
         for row in decision.rows(results)
     ]
     evaluation, verdict = results["evaluation"], results["verdict"]
     title = evaluation["measures"][decision.measure(results)]["title"]
     title += f", {evaluation['requests']:,} test requests"
-    table = _table(title, header[:columns], rows[:-1], wrapping=header[4:])
+    table = _table(title, header, rows[:-1], wrapping=header[4:])
     table.add_row("mean", *map(Text, rows[-1][1:]), style="bold")
-    lines = decision.sentences(results) + (decision.forecast_notes(results) if columns > 4 else [])
+    lines = decision.sentences(results)
+    if on_feedback:
+        k = results["config"]["evaluation"]["top_k"]
+        lines.append(f"The forecast is how much each action's rate in the top {k} would change.")
+        lines += decision.forecast_notes(results)
     lines += findings.drifted(*findings.noise_models(results), results.get("drift", ())) + verdict["notes"]
     lines += [decision.SIMULATED] * bool(results.get("simulated"))
     headline, tone = decision.headline(results)
@@ -47,6 +52,7 @@ def summary(results: findings.Results) -> Group:
 
 
 def noise_summary(noise: NoiseModel, earlier: NoiseModel | None = None) -> Group:
+    """Each task's noise, then the findings, what has drifted since `earlier`, and the notes."""
     rows = [
         [
             name,

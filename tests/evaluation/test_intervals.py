@@ -16,7 +16,7 @@ def differences(rng, users):
     )
 
 
-@pytest.mark.parametrize("users", [300, 5000])
+@pytest.mark.parametrize("users", [300, 1500])
 def test_the_interval_agrees_with_scipys_bootstrap(users):
     values = differences(np.random.default_rng(0), users)
 

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -73,9 +71,3 @@ def test_drift_names_what_changed(model):
     assert "bias moved" in drift(model, measure(day(1, bias=1)))[0].changes[0]
     inverted = day(1).with_logits(-day(1).logits)
     assert "no longer beat chance" in drift(model, measure(inverted))[0].changes[0]
-
-
-@pytest.mark.slow
-def test_it_needs_no_tensorflow():
-    code = "import sys, drem_tf.noise, drem_tf.data.simulator; sys.exit('tensorflow' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -76,8 +76,13 @@ def results(requests, noise):
     return json.loads(json.dumps(found, allow_nan=False))
 
 
-def test_the_page_leads_with_the_answer_and_holds_every_part(results):
-    page = Page(report.render(results))
+@pytest.fixture(scope="module")
+def html(results):
+    return report.render(results)
+
+
+def test_the_page_leads_with_the_answer_and_holds_every_part(results, html):
+    page = Page(html)
     lead = results["evaluation"]["measures"]["feedback_gauc"]["leads"]["baseline"]
     parts = [
         "the gate accepted the model",
@@ -147,18 +152,18 @@ def test_a_raw_score_of_grades_has_a_calibration_only_after_the_heads():
     assert "Not known." in Page(report.render(results)).text
 
 
-def test_a_judgement_prints_briefly_and_gives_frames_and_a_plot(results):
-    judgement = report.ModelResult(results)
-    assert len(repr(judgement)) < 300
-    table, lead = judgement.table(), results["evaluation"]["measures"]["feedback_gauc"]["leads"]["baseline"]
+def test_a_result_prints_briefly_and_gives_frames_and_a_plot(results):
+    result = report.ModelResult(results)
+    assert len(repr(result)) < 300
+    table, lead = result.table(), results["evaluation"]["measures"]["feedback_gauc"]["leads"]["baseline"]
     assert list(table.index) == ["pctr", "pvtr", "weighted mean"]
     assert table.loc["pvtr", "high"] == lead["tasks"]["pvtr"] + lead["task_margins"]["pvtr"]
     assert table.loc["pctr", "forecast"] == results["evaluation"]["forecast"]["pctr"]["change"]
-    assert (len(judgement.slices()), len(judgement.history())) == (9, 3)
-    assert [label.get_text() for label in judgement.plot().axes[0].get_yticklabels()] == list(table.index)[
-        ::-1
-    ]
-    assert "-0.05 held" in judgement._repr_html_()
+    assert (len(result.slices()), len(result.history())) == (9, 3)
+    plot = result.plot()
+    assert [label.get_text() for label in plot.axes[0].get_yticklabels()] == list(table.index)[::-1]
+    assert plot._repr_png_().startswith(b"\x89PNG")
+    assert "-0.05 held" in result._repr_html_()
 
 
 def test_simulated_logs_and_a_forced_model_are_announced(results):
@@ -171,8 +176,7 @@ def test_simulated_logs_and_a_forced_model_are_announced(results):
         assert "Refused, but published with --force." in text
 
 
-def test_the_page_is_self_contained_and_repeatable(results):
-    html = report.render(results)
+def test_the_page_is_self_contained_and_repeatable(results, html):
     assert all(address.startswith(("data:image/svg+xml", "#")) for address in Page(html).addresses)
     assert "url(" not in html
     assert html == report.render(results)
@@ -205,12 +209,12 @@ def test_the_terminal_prints_the_table_of_the_first_screen(results):
     assert "pctr" in printed(terminal.summary(results), width=70).split("pvtr")[0]
 
 
-def test_a_limit_that_only_chance_excuses_is_in_doubt():
+def test_a_limit_that_only_chance_excuses_is_borderline():
     limits = [
         decision.Row("p", 1, 0.6, 0.6 + x, x, 0.01, 0.002, held).limit
         for x, held in [(0, True), (-0.005, True), (-0.1, False)]
     ]
-    assert limits == ["-0.002 held", "-0.002 in doubt", "-0.002 broken"]
+    assert limits == ["-0.002 held", "-0.002 borderline", "-0.002 broken"]
 
 
 def test_a_clear_win_on_one_task_is_not_hidden_by_a_rare_one(results):
@@ -303,9 +307,10 @@ def test_formats():
 
 
 @pytest.mark.slow
-def test_evaluation_and_the_report_need_no_tensorflow():
+def test_noise_evaluation_and_the_report_need_no_tensorflow():
     script = (
-        "import sys; from drem_tf import evaluation, noise, report; from drem_tf.report import terminal;"
+        "import sys, drem_tf.data.simulator, drem_tf.report.terminal;"
+        "from drem_tf import evaluation, noise, report;"
         "report.render_noise(noise.NoiseModel.given({'p': 1})); sys.exit('tensorflow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -29,15 +29,13 @@ def measure(
 
     `strength` is the standard deviation of the noise on the scorers' inputs, or None for the estimated noise.
     """
-    agreement, on_feedback = names.PERTURBED_GAUC, names.PERTURBED_FEEDBACK_GAUC
-    if strength is not None:
-        agreement, on_feedback = names.gauc_at(strength), names.feedback_gauc_at(strength)
     matrix, rows = np.stack(list(scores.values()), 1), feedback.rows
     # With noise added, a GAUC is a random draw anyway, and a sample of a long list's pairs serves as well.
     keys, shown_keys = (None, None) if strength == 0 else (requests.row_keys, requests.row_keys[rows])
     predicted = pairs.count(requests.offsets, matrix, requests.logits * feedback.directions, sample_by=keys)
     observed = pairs.count(feedback.offsets, matrix[rows], feedback.labels, feedback.weights, shown_keys)
-    return metric_sums(agreement, scores, *predicted) | metric_sums(on_feedback, scores, *observed)
+    sums = metric_sums(names.gauc_at(strength), scores, *predicted)
+    return sums | metric_sums(names.feedback_gauc_at(strength), scores, *observed)
 
 
 def measure_predictions(requests: Requests, feedback: Feedback) -> Sums:
