@@ -6,8 +6,8 @@ tasks, S segments of a task's range, F features and T rows of the lookup table.
 
 from typing import Any, NamedTuple
 
-# A standardised prediction also enters its task's term directly, this faintly. Where a head is flat, items
-# so keep the order of the predictions.
+# Each task's term also has its standardised prediction with this factor, so that where a head is flat, items
+# keep the order of the predictions.
 TIE_BREAK = 1e-3
 # Bounds that keep every step finite in float32.
 LARGEST_INPUT, LARGEST_LOGIT = 1e4, 60.0
@@ -16,7 +16,7 @@ LARGEST_INPUT, LARGEST_LOGIT = 1e4, 60.0
 class Coefficients(NamedTuple):
     """All the numbers of a fitted model."""
 
-    centre: Any  # [K] the usual logit of each prediction
+    centre: Any  # [K] the median logit of each prediction
     unit: Any  # [K] 1 for a probability, and the spread of the logits for another kind
     low: Any  # [S * K] where each segment starts; the first segments of all tasks come first
     high: Any  # [S * K] where it ends
@@ -29,7 +29,7 @@ class Coefficients(NamedTuple):
     shift: Any  # [K]
     context: Any  # [K, K]
     floor: Any  # [K] 1 / the usual number of items shown; 0 makes a task's term its logit
-    scale: Any  # [K] gives each term a mean slope of 1, so that equal weights mean equal care
+    scale: Any  # [K] gives each term a mean slope of 1, so that equal weights count equally
 
 
 def standardised(xp: Any, c: Coefficients, logits: Any) -> Any:
@@ -43,7 +43,7 @@ def masked_standardised(xp: Any, c: Coefficients, logits: Any, missing: Any) -> 
 
 
 def segments(xp: Any, c: Coefficients, x: Any) -> Any:
-    """[..., S * K] x held within each segment. Slopes of at least 0 on these make a monotone spline."""
+    """[..., S * K] x clipped to each segment. Slopes of at least 0 on these make a monotone spline."""
     copies = c.low.shape[0] // c.centre.shape[0]
     return xp.minimum(xp.maximum(xp.concatenate([x] * copies, -1), c.low), c.high)
 
@@ -76,7 +76,7 @@ def item_terms(xp: Any, c: Coefficients, heads: Any, x: Any) -> Any:
 
 
 def within_range(xp: Any, c: Coefficients, x: Any) -> Any:
-    """[..., K] x held within its segments, so that one wild value does not move its request's mean."""
+    """[..., K] x clipped to its outer segments, so that one wild value does not move its request's mean."""
     tasks = c.centre.shape[0]
     return xp.minimum(xp.maximum(x, c.low[:tasks]), c.high[-tasks:])
 
@@ -91,14 +91,14 @@ def request_terms(xp: Any, c: Coefficients, heads: Any, x: Any, mean: Any, shown
 
     A term is the item's probability, times the slope that the item mix has at the request's mean probability.
     """
-    chance = sigmoid(xp, request_logits(xp, c, heads, x, mean))
-    terms = c.scale * chance * term_slope(mean(chance), shown) + TIE_BREAK * x
+    p = sigmoid(xp, request_logits(xp, c, heads, x, mean))
+    terms = c.scale * p * term_slope(mean(p), shown) + TIE_BREAK * x
     return xp.where(c.floor > 0, terms, item_terms(xp, c, heads, x))
 
 
-def term_slope(chance: Any, shown: Any) -> Any:
-    """The derivative of an item term by its probability, before scaling, when `shown` items are shown."""
-    return (shown - 1) * (1 / (1 + (shown - 1) * chance) + 1 / (shown - (shown - 1) * chance))
+def term_slope(p: Any, shown: Any) -> Any:
+    """The derivative by p of an unscaled item term, log((1 + (n - 1) p) / (1 - p + p / n)), for n `shown`."""
+    return (shown - 1) * (1 / (1 + (shown - 1) * p) + 1 / (shown - (shown - 1) * p))
 
 
 def sigmoid(xp: Any, logits: Any) -> Any:

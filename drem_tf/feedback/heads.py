@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,14 +13,18 @@ from drem_tf.config import Kind
 from drem_tf.data.requests import Requests
 from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError, check_version, suggest
-from drem_tf.feedback import arithmetic
+from drem_tf.feedback import arithmetic, description
 from drem_tf.feedback.arithmetic import Coefficients
 from drem_tf.feedback.transposed import NUMPY, TransposedHeads
 
 FORMAT_VERSION = 1
-LARGEST_WEIGHT = 1e9
+LARGEST_WEIGHT = 1e9  # Scores then stay finite in float32.
 # Values that NumPy works on at a time, so that they stay in the processor's cache.
 _BLOCK = 2**16
+# For each chunk that is still in use, the last heads that were asked for its logits, and those logits.
+_LAST_LOGITS: "weakref.WeakKeyDictionary[Requests, tuple[FittedHeads, np.ndarray]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +34,15 @@ class Positions:
     top: float  # the number of the top position in the logs, usually 0 or 1
     effects: np.ndarray  # [P, K] from the top down, and 0 on average; later positions are like the last
 
-    def at(self, places: np.ndarray) -> np.ndarray:
-        """[M, K] the effects of `places`, counted from 0, and 0 for NaN."""
-        rows = np.clip(np.nan_to_num(places), 0, len(self.effects) - 1).round().astype(int)
-        return self.effects[rows] * ~np.isnan(places)[:, None]
+    def at(self, from_top: np.ndarray) -> np.ndarray:
+        """[M, K] the effects of positions that are counted from 0, and 0 for NaN."""
+        rows = np.clip(np.nan_to_num(from_top), 0, len(self.effects) - 1).round().astype(int)
+        return self.effects[rows] * ~np.isnan(from_top)[:, None]
+
+    def logged(self, requests: Requests) -> np.ndarray:
+        """[M, K] the effects of the positions at which the rows were shown."""
+        column = requests.config.data.position
+        return self.at(requests.numbers(column) - self.top if column else np.full(requests.num_rows, np.nan))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +53,10 @@ class FittedHeads:
         kinds: Each task's kind, by name.
         weights: The task weights of the mix.
         features: The vocabularies and bins by which features are looked up.
+        coefficients: The numbers that `arithmetic` computes with.
         mix: "item" or "request".
         most_shown: The request mix takes a request to show all its items, up to this many.
+        positions: The position effects.
         amounts: For each task whose feedback is not from 0 to 1, some logits and the mean feedback at each.
     """
 
@@ -58,10 +70,12 @@ class FittedHeads:
     amounts: dict[str, list[list[float]]]
 
     def __call__(self, requests: Requests) -> np.ndarray:
+        # Added task by task, as a matrix product could round equal items differently.
         return functools.reduce(np.add, self.terms(requests).T * self.weight_vector[:, None])
 
     @property
     def weight_vector(self) -> np.ndarray:
+        """[K] the weights in the order of the tasks."""
         return np.array([self.weights[name] for name in self.kinds], np.float32)
 
     @property
@@ -85,24 +99,24 @@ class FittedHeads:
 
     @functools.cached_property
     def transposed(self) -> TransposedHeads:
+        """The same model for arrays that have the tasks on their first axis."""
         return TransposedHeads(list(self.kinds.values()), self.features, self.coefficients)
 
     def terms(self, requests: Requests) -> np.ndarray:
         """[M, K] each task's term. A score is their weighted sum."""
-        model, terms = self.transposed, np.empty((len(self.kinds), requests.table.num_rows), np.float32)
+        model, terms = self.transposed, np.empty((len(self.kinds), requests.num_rows), np.float32)
         for rows, sizes, heads, x in self._blocks(requests):
             if self.mix == "item":
                 terms[:, rows] = model.item_terms(NUMPY, heads, x)
             else:
                 shown = np.repeat(np.clip(sizes, 2, self.most_shown).astype(np.float32), sizes)
-                terms[:, rows] = model.request_terms(
-                    NUMPY, heads, x, functools.partial(_column_means, sizes), shown
-                )
+                mean = functools.partial(_column_means, sizes)
+                terms[:, rows] = model.request_terms(NUMPY, heads, x, mean, shown)
         return terms.T
 
     def item_logits(self, requests: Requests) -> tuple[np.ndarray, np.ndarray]:
         """[M, K] the heads' logits, and [M, K] the standardised predictions."""
-        both = np.empty((2, len(self.kinds), requests.table.num_rows), np.float32)
+        both = np.empty((2, len(self.kinds), requests.num_rows), np.float32)
         for rows, _, heads, x in self._blocks(requests):
             both[0, :, rows], both[1, :, rows] = heads, x
         return both[0].T, both[1].T
@@ -110,15 +124,17 @@ class FittedHeads:
     def expected(self, requests: Requests, positions: np.ndarray | None = None) -> np.ndarray:
         """[M, K] each row's mean feedback, were it shown at `positions` [M] (1 is the top) or a usual one."""
         logits = self._request_logits(requests)
-        return self._means(logits if positions is None else logits + self.positions.at(positions - 1.0))
+        return self._mean_feedback(
+            logits if positions is None else logits + self.positions.at(positions - 1.0)
+        )
 
     def logged(self, requests: Requests) -> np.ndarray:
         """[M, K] each row's mean feedback at the position where it was shown."""
-        return self._means(self._request_logits(requests) + self.positions.at(self._places(requests)))
+        return self._mean_feedback(self._request_logits(requests) + self.positions.logged(requests))
 
     def position_effects(self, requests: Requests) -> np.ndarray:
         """[M, K] what each row's position added to the logit of its feedback, or to the log of an amount."""
-        effects = self.positions.at(self._places(requests))
+        effects = self.positions.logged(requests)
         # A grade may be 0 or below, where a ratio means nothing.
         by_ratio = self.is_amount & [kind == "amount" for kind in self.kinds.values()]
         if by_ratio.any() and effects.any():
@@ -128,9 +144,7 @@ class FittedHeads:
 
     def describe(self) -> str:
         """The learned formula, as text for a reader."""
-        from drem_tf.feedback.description import describe
-
-        return describe(self)
+        return description.describe(self)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -153,9 +167,8 @@ class FittedHeads:
             arrays = {name: np.array(values, np.float32) for name, values in stored["coefficients"].items()}
             features = FeatureStatistics(stored["vocabularies"], edges=stored["edges"])
             arrays["table"] = arrays["table"].reshape(features.starts[-1], len(stored["kinds"]))
-            positions = Positions(
-                stored["positions"]["top"], np.array(stored["positions"]["effects"], np.float32)
-            )
+            effects = np.array(stored["positions"]["effects"], np.float32)
+            positions = Positions(stored["positions"]["top"], effects)
             plain = {name: stored[name] for name in ("kinds", "weights", "mix", "most_shown", "amounts")}
             return cls(features=features, coefficients=Coefficients(**arrays), positions=positions, **plain)
         except (KeyError, TypeError, ValueError) as error:
@@ -179,14 +192,15 @@ class FittedHeads:
             yield rows, requests.sizes[first:last], heads, x
 
     def _request_logits(self, requests: Requests) -> np.ndarray:
-        mean = functools.partial(row_means, requests)
-        return arithmetic.request_logits(np, self.coefficients, *self.item_logits(requests), mean)
+        """[M, K] the logits given the whole request. They are kept, as an evaluation asks many times."""
+        heads, logits = _LAST_LOGITS.get(requests, (None, np.zeros(0)))
+        if heads is not self:
+            mean = functools.partial(row_means, requests)
+            logits = arithmetic.request_logits(np, self.coefficients, *self.item_logits(requests), mean)
+            _LAST_LOGITS[requests] = self, logits
+        return logits
 
-    def _places(self, requests: Requests) -> np.ndarray:
-        column = requests.config.data.position
-        return requests.numbers(column) - self.positions.top if column else np.full(requests.num_rows, np.nan)
-
-    def _means(self, logits: np.ndarray) -> np.ndarray:
+    def _mean_feedback(self, logits: np.ndarray) -> np.ndarray:
         means = arithmetic.sigmoid(np, logits)
         for k, name in enumerate(self.kinds):
             if name in self.amounts:

@@ -39,8 +39,12 @@ class Options:
 
     @classmethod
     def of(cls, config: Config) -> "Options":
-        """The config's options. With another method, the heads only serve the report, and are left free."""
+        """The config's options, or `FOR_EVALUATION` if its model is another than the default."""
         model = config.model
         if model.backbone != catalog.HEADS:
-            return cls(monotone=False, pair_weights=(0.0,))
+            return FOR_EVALUATION
         return catalog.create(catalog.METHODS, model.method, **model.method_options)
+
+
+# Heads that only measure another model need no guarantees, and should follow the feedback alone.
+FOR_EVALUATION = Options(monotone=False, pair_weights=(0.0,))

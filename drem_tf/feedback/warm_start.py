@@ -9,13 +9,13 @@ import numpy as np
 from drem_tf.feedback.design import FeedbackDesign
 from drem_tf.feedback.newton import Gaussian, Point
 
-# The share of the evidence that is kept from one fit to the next, so that old days fade.
+# The share of the precision that is kept from one fit to the next, so that old days fade.
 _KEPT = 0.7
 
 
 @dataclass(frozen=True, eq=False)
 class WarmStart:
-    """Levels, positions and bins are left out. They are quickly learned again, and are what drifts."""
+    """Part of a posterior. It has no intercepts, positions or bins, which drift and are soon learned."""
 
     tasks: list[list[Any]]  # each task's name, kind, label and direction
     vocabularies: dict[str, list[str]]
@@ -26,21 +26,23 @@ class WarmStart:
 
     @classmethod
     def of(cls, design: FeedbackDesign, prior: Gaussian, posterior: Gaussian) -> "WarmStart":
-        rows, on = slice(design.starts[len(design.features.vocabularies)]), design.slopes
-        precision = np.linalg.inv(np.linalg.inv(posterior.dense_precision)[:, on, on])
-        from_data = np.maximum(posterior.table_precision[rows] - prior.table_precision[rows], 0)
+        vocabularies, slopes = design.features.vocabularies, design.slopes
+        categories = slice(design.starts[len(vocabularies)])
+        marginal = np.linalg.inv(np.linalg.inv(posterior.dense_precision)[:, slopes, slopes])
+        from_data = np.maximum(posterior.table_precision[categories] - prior.table_precision[categories], 0)
         dense, table = posterior.mean
-        return cls(_tasks(design), design.features.vocabularies, dense[on], precision, table[rows], from_data)
+        return cls(_tasks(design), vocabularies, dense[slopes], marginal, table[categories], from_data)
 
-    def fits(self, design: FeedbackDesign) -> bool:
+    def applies_to(self, design: FeedbackDesign) -> bool:
+        """Whether the tasks still mean what they did."""
         return self.tasks == _tasks(design)
 
     def added_to(self, prior: Gaussian, design: FeedbackDesign) -> Gaussian:
         """`prior`, moved to the earlier fit. Categories follow their values into the new vocabularies."""
         dense, table, dense_precision, table_precision = map(np.copy, [*prior.mean, *prior[1:]])
-        on = design.slopes
-        dense[on] = self.slopes
-        dense_precision[:, on, on] = _KEPT * self.slope_precision + (1 - _KEPT) * dense_precision[:, on, on]
+        dense[design.slopes] = self.slopes
+        block = np.s_[:, design.slopes, design.slopes]
+        dense_precision[block] = _KEPT * self.slope_precision + (1 - _KEPT) * dense_precision[block]
         earlier = {key: row for row, key in enumerate(_keys(self.vocabularies))}
         rows = np.array([earlier.get(key, -1) for key in _keys(design.features.vocabularies)], int)
         known = np.flatnonzero(rows >= 0)
@@ -53,11 +55,15 @@ class WarmStart:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "WarmStart":
-        tables = (
-            np.reshape(stored[name], (-1, len(stored["tasks"]))) for name in ("table", "table_precision")
+        shape = -1, len(stored["tasks"])  # An empty table has lost its width.
+        return cls(
+            [list(task) for task in stored["tasks"]],
+            stored["vocabularies"],
+            np.array(stored["slopes"]),
+            np.array(stored["slope_precision"]),
+            np.reshape(stored["table"], shape),
+            np.reshape(stored["table_precision"], shape),
         )
-        slopes = (np.array(stored[name]) for name in ("slopes", "slope_precision"))
-        return cls([list(task) for task in stored["tasks"]], stored["vocabularies"], *slopes, *tables)
 
 
 def _tasks(design: FeedbackDesign) -> list[list[Any]]:
@@ -65,4 +71,5 @@ def _tasks(design: FeedbackDesign) -> list[list[Any]]:
 
 
 def _keys(vocabularies: Mapping[str, list[str]]) -> list[tuple[str, str]]:
+    """The feature and the value of each table row. "" stands for missing and unseen values."""
     return [(name, value) for name, values in vocabularies.items() for value in ["", *values]]

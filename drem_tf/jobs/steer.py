@@ -13,7 +13,9 @@ from drem_tf.steering import Steering, TuningSet
 def steer(
     model: files.Path, data: TableLike, config: ConfigLike | None = None, split: str | None = "validation"
 ) -> Steering:
-    """Prepares a search for the weights of a trained model. It needs no TensorFlow.
+    """Prepares a search for the task weights that serve other goals and limits, with no new training.
+
+    It works on the default model, whose weights appear only in its last step, and needs no TensorFlow.
 
     Args:
         model: The folder of a run or a fit, or a SavedModel's.
@@ -23,15 +25,16 @@ def steer(
             all of some later logs.
 
     Returns:
-        A `Steering`, whose `solve(weights, max_loss)` can be called again and again.
+        A `Steering`, whose `solve(weights, max_loss)` can be called any number of times.
 
-    >>> logs = drem_tf.simulate(1500, tasks=2)
-    >>> fitted = drem_tf.fit(logs.table, logs.config, "model")
-    >>> solution = drem_tf.steer(fitted.model, logs.table).solve({"pctr": 0}, max_loss={"pctr": 0.05})
-    >>> solution.problem, solution.weights["pvtr"]
-    (None, 1.0)
+    Example:
+        >>> logs = drem_tf.simulate(1500, tasks=2)
+        >>> fitted = drem_tf.fit(logs.table, logs.config, "model")
+        >>> solution = drem_tf.steer(fitted.model, logs.table).solve({"pctr": 0}, max_loss={"pctr": 0.05})
+        >>> solution.problem, solution.weights["pvtr"]
+        (None, 1.0)
     """
-    served = ServedModel(model, weights={})
+    served = ServedModel(model, weights={})  # Given weights, it refuses a model that cannot be steered.
     config = served.config if config is None else Config.of(config)
     assert served.heads
     if list(config.tasks) != list(served.config.tasks) or set(served.config.inputs) - set(config.inputs):

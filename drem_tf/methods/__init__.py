@@ -1,4 +1,4 @@
-"""Training objectives, one a file. `drem_tf.catalog.METHODS` names them."""
+"""The objectives that train a network or a tuned formula. `drem_tf.catalog.OBJECTIVES` names them."""
 
 from drem_tf.methods.base import Base
 from drem_tf.methods.drem import Drem

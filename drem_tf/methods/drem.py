@@ -6,7 +6,7 @@ from typing import ClassVar
 import tensorflow as tf
 
 from drem_tf import ops
-from drem_tf.methods.method import Lists, Method, Score, Tensors, score_views
+from drem_tf.methods.method import Lists, Method, Score, Tensors, score_together
 from drem_tf.options import check_number
 
 
@@ -26,7 +26,6 @@ class Drem(Method):
 
     def __post_init__(self) -> None:
         check_number("max_flip", self.max_flip, below=0.5)
-        check_number("consistency_weight", self.consistency_weight)
 
     def prepare(self, lists: Lists) -> Tensors:
         return ops.robust_wins(lists.real_logits, lists.variance, self.max_flip, lists.item_weights)._asdict()
@@ -36,7 +35,7 @@ class Drem(Method):
         if not self.consistency_weight:
             return lists.pair_loss(ops.squash(score(logits)["scores"]), prepared)
         twin = lists.twin(seed)
-        scores, twin_scores = score_views(score, logits, twin)
+        scores, twin_scores = score_together(score, logits, twin)
         consistency = ops.consistency_loss(
             scores,
             ops.squash(twin_scores),

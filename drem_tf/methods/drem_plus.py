@@ -6,7 +6,7 @@ from typing import ClassVar
 import tensorflow as tf
 
 from drem_tf import ops
-from drem_tf.methods.method import Lists, Method, Score, Tensors, score_views
+from drem_tf.methods.method import Lists, Method, Score, Tensors, score_together
 from drem_tf.options import check_number
 
 
@@ -21,7 +21,7 @@ class DremPlus(Method):
         focus: The part of a task's weight that follows how likely its action is in the request.
     """
 
-    anchored: ClassVar[bool] = True
+    starts_as_sum: ClassVar[bool] = True
     trials: ClassVar = [{"twin_weight": 3.0}, {"twin_strength": 1.0}, {"focus": 0.1}]
 
     twin_weight: float = 1.5
@@ -30,30 +30,24 @@ class DremPlus(Method):
     focus: float = 0.25
 
     def __post_init__(self) -> None:
-        for name in "twin_weight", "twin_strength", "max_extra_variance":
-            check_number(name, getattr(self, name))
         check_number("focus", self.focus, below=1)
 
     def prepare(self, lists: Lists) -> Tensors:
         wins = ops.soft_wins(lists.real_logits, lists.variance, lists.item_weights)
-        return wins._asdict() | {"emphasis": 1 + self.focus * (_likelihood(lists) - 1)}
+        return wins._asdict() | {"emphasis": 1 + self.focus * (_relative_rates(lists) - 1)}
 
     def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:
-        variance = tf.minimum(
-            self.twin_strength**2 * lists.variance, lists.variance + self.max_extra_variance
-        )
-        scores, twin_scores = score_views(
-            score, lists.real_logits, lists._replace(variance=variance).twin(seed)
-        )
+        wider = tf.minimum(self.twin_strength**2 * lists.variance, lists.variance + self.max_extra_variance)
+        twin = lists._replace(variance=wider).twin(seed)
+        scores, twin_scores = score_together(score, lists.real_logits, twin)
         focused = lists._replace(task_weights=lists.task_weights * prepared["emphasis"])
-        loss = focused.pair_loss(scores, prepared) + self.twin_weight * focused.pair_loss(
-            twin_scores, prepared
-        )
+        loss = focused.pair_loss(scores, prepared)
+        loss += self.twin_weight * focused.pair_loss(twin_scores, prepared)
         # A pair loss is a mean over tasks, which would cancel the emphasis on the request as a whole.
         return loss * tf.reduce_sum(focused.task_weights, -1) / tf.reduce_sum(lists.task_weights, -1)
 
 
-def _likelihood(lists: Lists) -> tf.Tensor:
+def _relative_rates(lists: Lists) -> tf.Tensor:
     """[B, K] a request's mean prediction over the task's usual one; 1 where either is unknown."""
     means = ops.request_mean(ops.from_logits(lists.real_logits))[:, 0]
     rates = 0.0 if lists.rates is None else lists.rates

@@ -8,7 +8,7 @@ import tensorflow as tf
 from drem_tf import ops
 from drem_tf.methods.method import Lists, Method, Score, Tensors
 
-_DRAWS = 2
+_DRAWS = 2  # about each of the two centres
 
 
 @dataclass(frozen=True)

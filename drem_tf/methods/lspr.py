@@ -29,7 +29,6 @@ class Lspr(Method):
             return tf.nn.experimental.stateless_dropout(tf.ones(shape), self.dropout, seed[::-1])
 
         plain = score(lists.real_logits)["scores"]
-        copy = score(ops.perturb(lists.real_logits, self.deviation**2, seed), keep=keep)["scores"]
-        return lists.pair_loss(ops.squash(plain), prepared) + self.weight * lists.pair_loss(
-            ops.squash(copy), prepared
-        )
+        perturbed = score(ops.perturb(lists.real_logits, self.deviation**2, seed), keep=keep)["scores"]
+        loss = lists.pair_loss(ops.squash(plain), prepared)
+        return loss + self.weight * lists.pair_loss(ops.squash(perturbed), prepared)

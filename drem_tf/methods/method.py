@@ -9,7 +9,7 @@ import tensorflow as tf
 from drem_tf import ops
 
 Tensors = dict[str, tf.Tensor]
-# Runs the model on V views of a batch, stacked: logits [V * B, N, K] -> {"scores": [V * B, N], ...}.
+# Runs the model on V copies of a batch, stacked: logits [V * B, N, K] -> {"scores": [V * B, N], ...}.
 Score = Callable[..., Tensors]
 
 
@@ -35,7 +35,7 @@ class Lists(NamedTuple):
         return tf.where(self.mask, 1.0 if self.item_weights is None else self.item_weights, 0.0)
 
     def twin(self, seed: tf.Tensor) -> tf.Tensor:
-        """The logits that the upstream model might as well have given."""
+        """The logits with fresh noise of the measured variance: what another upstream model might give."""
         return ops.perturb(self.real_logits, self.variance, seed, self.correlation)
 
     def pair_loss(self, scores: tf.Tensor, prepared: Tensors) -> tf.Tensor:
@@ -48,14 +48,14 @@ class Method(abc.ABC):
     """A training objective. The arguments of its constructor are its options."""
 
     # Asks the backbone for a weighted sum of logits plus a network that starts at zero.
-    anchored: ClassVar[bool] = False
+    starts_as_sum: ClassVar[bool] = False
     # Reaches inside one of our neural backbones, so it cannot train a formula or a user's own scorer.
     needs_network: ClassVar[bool] = False
 
     # Other options that are worth a try, in order. `drem compare` spends its tuning budget on them.
     trials: ClassVar[list[dict[str, float]]] = []
 
-    def heads(self, tasks: int) -> dict[str, int]:
+    def extra_outputs(self, tasks: int) -> dict[str, int]:
         """The name and width of each output that the network must give beside the scores."""
         return {}
 
@@ -72,6 +72,6 @@ class Method(abc.ABC):
         return outputs["scores"]
 
 
-def score_views(score: Score, *views: tf.Tensor) -> list[tf.Tensor]:
-    """The [B, N] scores of each view of the logits, from one forward pass."""
-    return tf.split(score(tf.concat(views, 0))["scores"], len(views))
+def score_together(score: Score, *copies: tf.Tensor) -> list[tf.Tensor]:
+    """The [B, N] scores of each copy of the logits, from one forward pass."""
+    return tf.split(score(tf.concat(copies, 0))["scores"], len(copies))

@@ -15,7 +15,11 @@ _CONFLICT_GAP = 0.1
 
 @dataclass(frozen=True)
 class Uame(Method):
-    """`max_flip` and `consistency_weight` add the two halves of DrEM."""
+    """A pair's loss is -log Phi((s_i - s_j) / sqrt(U)), where U is the sum of the two scores' variances.
+
+    An item's conflict is the standard deviation of its ranks over the tasks. `max_flip` and
+    `consistency_weight` add the two halves of DrEM.
+    """
 
     needs_network: ClassVar[bool] = True
     trials: ClassVar = [{"regulariser_weight": 0.1}, {"conflict_weight": 0.01}, {"conflict_weight": 0.3}]
@@ -29,7 +33,7 @@ class Uame(Method):
     def __post_init__(self) -> None:
         check_number("max_flip", self.max_flip, below=0.5)
 
-    def heads(self, tasks: int) -> dict[str, int]:
+    def extra_outputs(self, tasks: int) -> dict[str, int]:
         return {"variance": 1}
 
     def prepare(self, lists: Lists) -> Tensors:
@@ -51,7 +55,7 @@ class Uame(Method):
         losses = -ops.standard_normal().log_cdf(ops.squash(margins) if self.max_flip else margins)
         if self.adaptive:
             losses *= _adaptive_weights(uncertainty, pairs)
-        totals = tf.einsum("bij,bijk->bk", losses, self._credits(lists))
+        totals = tf.einsum("bij,bijk->bk", losses, self._pair_factors(lists))
 
         conflicting = pairs & (_differences(prepared["conflict"][..., 0]) > _CONFLICT_GAP)
         loss = (
@@ -68,7 +72,7 @@ class Uame(Method):
             loss += self.consistency_weight * consistency
         return loss
 
-    def _credits(self, lists: Lists) -> tf.Tensor:
+    def _pair_factors(self, lists: Lists) -> tf.Tensor:
         """[B, N, N, K] the factor of l(s_i, s_j) in Eq. 3, which is [i beats j] when nothing flips."""
         margins, against = _differences(lists.real_logits), 0.0
         if self.max_flip:

@@ -19,9 +19,8 @@ class RankDist(Uame):
 
     def rank(self, outputs: Tensors, mask: tf.Tensor) -> tf.Tensor:
         means, variances = outputs["scores"], variances_of(outputs)
-        margins = (means[:, None] - means[:, :, None]) * tf.math.rsqrt(
-            variances[:, None] + variances[:, :, None]
-        )
+        uncertainty = variances[:, None] + variances[:, :, None]
+        margins = (means[:, None] - means[:, :, None]) * tf.math.rsqrt(uncertainty)
         # An item beats itself half of the time, which with the other half makes the 1 that ranks start at.
         return -0.5 - tf.reduce_sum(tf.where(mask[:, None], ops.standard_normal().cdf(margins), 0.0), -1)
 

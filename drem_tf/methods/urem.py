@@ -11,11 +11,13 @@ from drem_tf.methods.method import Lists, Method, Score, Tensors
 
 @dataclass(frozen=True)
 class Urem(Method):
+    """A decoder's squared error on the logits, less the mean of tanh(z_i - z_j) tanh(s_i - s_j)."""
+
     needs_network: ClassVar[bool] = True
 
     reconstruction_weight: float = 0.1
 
-    def heads(self, tasks: int) -> dict[str, int]:
+    def extra_outputs(self, tasks: int) -> dict[str, int]:
         return {"rebuilt": tasks}
 
     def loss(self, lists: Lists, prepared: Tensors, score: Score, seed: tf.Tensor) -> tf.Tensor:

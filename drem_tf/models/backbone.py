@@ -24,13 +24,13 @@ class BackboneSpec:
 
     config: Config
     statistics: FeatureStatistics
-    categories: int
+    categories: int  # the rows of the embedding table
     method: Method
     heads: FittedHeads | None = None
 
     @property
     def starting_weights(self) -> np.ndarray:
-        """[K] the task weights, on a scale at which a weighted sum of logits is a fair score."""
+        """[K] the task weights, scaled so that their sizes add up to 2, however the user wrote them."""
         weights = np.array(self.config.task_weights, np.float32)
         return 2 * weights / np.abs(weights).sum()
 
@@ -43,7 +43,7 @@ class Backbone(keras.layers.Layer):
 
     # Whether the task weights follow how each task fares in training: see training/evolving.py.
     evolve = False
-    learning_rate = 0.01
+    learning_rate = 0.01  # unless the config gives one
 
     def __init__(self, spec: BackboneSpec) -> None:
         super().__init__(name="backbone", dtype="float32")
@@ -57,6 +57,6 @@ class Backbone(keras.layers.Layer):
         """[B, N, K] the logits whose order the model is to learn."""
         return items.logits
 
-    def own_loss(self, outputs: Outputs, labels: tf.Tensor, answers: tf.Tensor) -> tf.Tensor | float:
+    def auxiliary_loss(self, outputs: Outputs, labels: tf.Tensor, answers: tf.Tensor) -> tf.Tensor | float:
         """[B] terms beside the method's, from feedback [B, N, K] and questionnaire answers [B, N]."""
         return 0.0

@@ -8,7 +8,7 @@ import tensorflow as tf
 from drem_tf.models.backbone import BackboneSpec, Outputs
 from drem_tf.models.emer import Emer, order_loss
 
-_DPO_BETA = 0.1
+_DPO_BETA = 0.1  # the usual value for direct preference optimisation
 _EXPERT_WIDTH = 32
 
 
@@ -40,19 +40,23 @@ class Easq(Emer):
         satisfaction = self.satisfaction_head(self.satisfaction_mixture(tf.stop_gradient(main) + lora))
         return {"hidden": self.mixture(main + tf.stop_gradient(lora)), "satisfaction": satisfaction[..., 0]}
 
-    def own_loss(self, outputs: Outputs, labels: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:
+    def auxiliary_loss(self, outputs: Outputs, labels: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:
+        """EMER's, plus the satisfaction's pair loss on the answers, plus DPO with that as its reference."""
+
         def log_positive(scores: tf.Tensor) -> tf.Tensor:
             return tf.math.log(tf.nn.softplus(scores) + 1e-6)
 
         reward = log_positive(outputs["scores"]) - tf.stop_gradient(log_positive(outputs["satisfaction"]))
         return (
-            super().own_loss(outputs, labels, answers)
+            super().auxiliary_loss(outputs, labels, answers)
             + self.satisfaction_weight * order_loss(outputs["satisfaction"], answers)
             + self.dpo_weight * order_loss(_DPO_BETA * reward, answers)
         )
 
 
 class Mixture(keras.layers.Layer):
+    """A mixture of experts with ReLU gates, which start equal."""
+
     def __init__(self, experts: int) -> None:
         super().__init__()
         self.gate = keras.layers.Dense(

@@ -10,13 +10,17 @@ from drem_tf import ops
 from drem_tf.errors import InputError
 from drem_tf.models.backbone import BackboneSpec, Outputs
 from drem_tf.models.encoder import EncodedItems
-from drem_tf.models.network import VIEWS, Network, per_item
+from drem_tf.models.network import TASK_FEATURES, Network, per_item
 
-_TASK_EMBEDDING = 8
+_TASK_EMBEDDING = 8  # the width into which each task's features are embedded
 
 
 class Emer(Network):
-    """Tasks in `per_time` are learned in the order of p / watch time (IPUT); `watch_time` names a task."""
+    """docs/methods.md lists the options.
+
+    Tasks in `per_time` are learned in the order of p / watch time, which the paper calls IPUT. `watch_time`
+    names the task that predicts that time.
+    """
 
     learning_rate = 0.002
 
@@ -51,15 +55,15 @@ class Emer(Network):
             "bnvk,kvd->bnkd",
             (None, len(tasks), _TASK_EMBEDDING),
             bias_axes="kd",
-            kernel_initializer=keras.initializers.RandomNormal(stddev=VIEWS**-0.5),
+            kernel_initializer=keras.initializers.RandomNormal(stddev=TASK_FEATURES**-0.5),
         )
         self.token = keras.layers.Dense(width)
         self.blocks = [Block(width, heads) for _ in range(layers)]
         self.top = keras.layers.Dense(width, "relu")
 
-    def embed_tasks(self, views: tf.Tensor) -> tf.Tensor:
-        embedded = self.per_task(tf.stack(tf.split(views, VIEWS, -1), -2))
-        return per_item(embedded, views[..., 0], len(self.per_time) * _TASK_EMBEDDING)
+    def embed_tasks(self, task_features: tf.Tensor) -> tf.Tensor:
+        embedded = self.per_task(tf.stack(tf.split(task_features, TASK_FEATURES, -1), -2))
+        return per_item(embedded, task_features[..., 0], len(self.per_time) * _TASK_EMBEDDING)
 
     def represent(self, features: tf.Tensor, mask: tf.Tensor) -> Outputs:
         tokens = self.token(features)
@@ -78,7 +82,7 @@ class Emer(Network):
             items.logits,
         )
 
-    def own_loss(self, outputs: Outputs, labels: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:
+    def auxiliary_loss(self, outputs: Outputs, labels: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:
         """Shown items with several positive feedbacks rank above those with one, and those above the rest."""
         positives = tf.reduce_sum(tf.cast((labels > 0) & self.behaviours, tf.float32), -1)
         tiers = tf.where(tf.reduce_all(tf.math.is_nan(labels), -1), np.nan, tf.minimum(positives, 2.0))

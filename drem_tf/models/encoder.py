@@ -31,17 +31,12 @@ def standardise(values: tf.Tensor, names: Iterable[str], statistics: FeatureStat
 Lookup = Callable[[tf.Tensor], tf.Tensor]
 
 
-def _eager_lookup(keys: list[str], first: int) -> Lookup:
-    entries = tf.lookup.KeyValueTensorInitializer(keys, tf.range(first, first + len(keys)))
-    return tf.lookup.StaticHashTable(entries, default_value=first).lookup
-
-
 class Encoder:
     """Looks up categories and bins numbers. It has no weights, and stays outside XLA, which has no strings.
 
     All categorical features share one table. Each has a row for missing and unseen values, followed by a row
     per value of its vocabulary. With `bins_as_categories`, the numeric features follow in the same way.
-    Otherwise a number becomes the standardised place of its bin, so that its unit and outliers do not matter.
+    Otherwise a number becomes its bin's number, standardised, so that its unit and outliers do not matter.
     `make_lookup(keys, first)` numbers the keys from `first`, and gives `first` for any other string.
     """
 
@@ -50,15 +45,21 @@ class Encoder:
         config: Config,
         statistics: FeatureStatistics,
         bins_as_categories: bool = False,
-        make_lookup: Callable[[list[str], int], Lookup] = _eager_lookup,
+        make_lookup: Callable[[list[str], int], Lookup] | None = None,
     ) -> None:
         self._config, self._statistics, self._bins_as_categories = config, statistics, bins_as_categories
-        self.rows: list[tuple[str, str]] = []
+        self.rows: list[tuple[str, str]] = []  # the feature and the value of each categorical row
+        self.tables: list[tf.lookup.StaticHashTable] = []  # from values to rows, for each such feature
         self._lookups = []
         for name in config.features.categorical:
             values = ["", *statistics.vocabularies[name]]
-            self._lookups.append(make_lookup(values, len(self.rows)))
+            self._lookups.append((make_lookup or self._add_table)(values, len(self.rows)))
             self.rows += [(name, value) for value in values]
+
+    def _add_table(self, keys: list[str], first: int) -> Lookup:
+        entries = tf.lookup.KeyValueTensorInitializer(keys, tf.range(first, first + len(keys)))
+        self.tables.append(tf.lookup.StaticHashTable(entries, default_value=first))
+        return self.tables[-1].lookup
 
     def __call__(self, columns: Mapping[str, tf.Tensor], mask: tf.Tensor) -> EncodedItems:
         features = self._config.features
@@ -70,12 +71,9 @@ class Encoder:
         codes = [lookup(tf.convert_to_tensor(columns[name])) for lookup, name in lookups]
         numbers = {name: tf.convert_to_tensor(columns[name], tf.float32) for name in features.numeric}
         if self._bins_as_categories:
-            for (name, values), start in zip(
-                numbers.items(), self._statistics.starts[len(codes) :], strict=False
-            ):
-                codes.append(
-                    tf.where(tf.math.is_nan(values), int(start), self._bins(name, values) + int(start + 1))
-                )
+            starts = self._statistics.starts[len(codes) : -1].tolist()
+            for (name, values), start in zip(numbers.items(), starts, strict=True):
+                codes.append(tf.where(tf.math.is_nan(values), start, self._bins(name, values) + (start + 1)))
             numbers = {}
         numeric = stack([self._scaled(name, values) for name, values in numbers.items()], tf.float32)
         return EncodedItems(self._logits(columns), stack(codes, tf.int32), numeric, mask)
@@ -95,6 +93,6 @@ class Encoder:
     def _scaled(self, name: str, values: tf.Tensor) -> tf.Tensor:
         if name not in self._statistics.edges:  # A model of version 1
             return standardise(tf.sign(values) * tf.math.log1p(tf.abs(values)), [name], self._statistics)
-        places = np.arange(len(self._statistics.edges[name]) + 1)
-        scaled = (tf.cast(self._bins(name, values), tf.float32) - places.mean()) / (places.std() or 1)
+        bins = np.arange(len(self._statistics.edges[name]) + 1)
+        scaled = (tf.cast(self._bins(name, values), tf.float32) - bins.mean()) / (bins.std() or 1)
         return tf.where(tf.math.is_nan(values), np.nan, scaled)

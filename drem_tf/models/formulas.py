@@ -11,7 +11,7 @@ from drem_tf.errors import InputError
 from drem_tf.models.backbone import Backbone, BackboneSpec, Outputs
 from drem_tf.models.encoder import EncodedItems
 
-_RRF_OFFSET = 60
+_RRF_OFFSET = 60  # the usual constant of reciprocal rank fusion
 
 
 class Formula(Backbone):
@@ -40,6 +40,8 @@ class Formula(Backbone):
 
 
 class SumOfLogits(Formula):
+    """A term is the task's logit."""
+
     def terms(self, logits: tf.Tensor) -> tf.Tensor:
         return logits
 
@@ -63,11 +65,15 @@ class Product(Formula):
 
 
 class Borda(Formula):
+    """A term is the share of the request's items that the task ranks below this one."""
+
     def terms(self, logits: tf.Tensor) -> tf.Tensor:
         return 1 - ops.ranks(logits)
 
 
 class ReciprocalRankFusion(Formula):
+    """A term is 1 / (60 + rank), times 60 so that it is near 1."""
+
     def terms(self, logits: tf.Tensor) -> tf.Tensor:
         count = tf.reduce_sum(tf.where(tf.math.is_nan(logits), 0.0, 1.0), 1, keepdims=True)
         return _RRF_OFFSET / (_RRF_OFFSET + ops.ranks(logits) * count)

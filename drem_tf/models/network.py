@@ -7,14 +7,14 @@ from drem_tf import ops
 from drem_tf.models.backbone import Backbone, BackboneSpec, Keep, Outputs
 from drem_tf.models.encoder import EncodedItems, standardise
 
-# A network sees each task three ways: its logit, that logit less the request's mean, and its rank.
-VIEWS = 3
+# A network gets three features of each task: its logit, that logit less the request's mean, and its rank.
+TASK_FEATURES = 3
 
 
 class Network(Backbone):
     """score = a weighted sum of standardised logits + a head over `represent`, which a subclass writes.
 
-    For an anchored method the sum starts at the task weights and the head at zero. For the others the sum
+    If the method `starts_as_sum`, the sum starts at the task weights and the head at zero. Otherwise the sum
     starts at zero. Either way the served graph is the same.
     """
 
@@ -22,22 +22,24 @@ class Network(Backbone):
         super().__init__(spec)
         config, method = spec.config, spec.method
         tasks, numeric = len(config.tasks), len(config.features.numeric)
-        start = keras.initializers.Constant(spec.starting_weights) if method.anchored else "zeros"
+        start = keras.initializers.Constant(spec.starting_weights) if method.starts_as_sum else "zeros"
         self.sum_weights = self.add_weight((tasks,), start, name="sum_weights")
         self.embeddings = self.add_weight((spec.categories, embedding_size), "zeros", name="embeddings")
         # What stands in for a missing value is learned. It starts at the mean.
-        self.missing_tasks = self.add_weight((VIEWS * tasks,), "zeros", name="missing_tasks")
+        self.missing_tasks = self.add_weight((TASK_FEATURES * tasks,), "zeros", name="missing_tasks")
         self.missing_numeric = self.add_weight((numeric,), "zeros", name="missing_numeric")
-        start = "zeros" if method.anchored else "glorot_uniform"
+        start = "zeros" if method.starts_as_sum else "glorot_uniform"
         self.head = keras.layers.Dense(1, use_bias=False, kernel_initializer=start)
-        self.other_heads = {name: keras.layers.Dense(width) for name, width in method.heads(tasks).items()}
+        self.other_heads = {
+            name: keras.layers.Dense(width) for name, width in method.extra_outputs(tasks).items()
+        }
 
-    def embed_tasks(self, views: tf.Tensor) -> tf.Tensor:
-        """[B, N, D] from [B, N, VIEWS * K]."""
-        return views
+    def embed_tasks(self, task_features: tf.Tensor) -> tf.Tensor:
+        """[B, N, D] from [B, N, TASK_FEATURES * K]."""
+        return task_features
 
     def represent(self, features: tf.Tensor, mask: tf.Tensor) -> Outputs:
-        """From all features of each item to "hidden" [B, N, H], and anything that `own_loss` needs."""
+        """From all features of each item to "hidden" [B, N, H], and anything that `auxiliary_loss` needs."""
         raise NotImplementedError
 
     def call(self, items: EncodedItems, shift: tf.Tensor | None = None, keep: Keep | None = None) -> Outputs:
@@ -46,8 +48,10 @@ class Network(Backbone):
         logits = standardise(ops.masked(items.logits, items.mask), config.tasks, self.spec.statistics)
         missing = tf.math.is_nan(logits)
         relative = tf.where(missing, 0.0, logits - ops.request_mean(logits))
-        views = tf.concat([logits, relative, 1 - 2 * ops.ranks(logits)], -1)
-        tasks = self.embed_tasks(tf.where(tf.concat([missing] * VIEWS, -1), self.missing_tasks, views))
+        task_features = tf.concat([logits, relative, 1 - 2 * ops.ranks(logits)], -1)
+        tasks = self.embed_tasks(
+            tf.where(tf.concat([missing] * TASK_FEATURES, -1), self.missing_tasks, task_features)
+        )
 
         features = [tasks if shift is None else tasks + shift]
         if config.features.categorical:

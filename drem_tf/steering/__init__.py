@@ -2,7 +2,7 @@
 
 from drem_tf.steering.limits import Solution, Steering
 from drem_tf.steering.search import SearchedFormula
-from drem_tf.steering.tuning import tune
-from drem_tf.steering.tuning_set import TuningSet
+from drem_tf.steering.tuning import tune, untuned
+from drem_tf.steering.tuning_set import TuningSet, sample
 
-__all__ = ["SearchedFormula", "Solution", "Steering", "TuningSet", "tune"]
+__all__ = ["SearchedFormula", "Solution", "Steering", "TuningSet", "sample", "tune", "untuned"]

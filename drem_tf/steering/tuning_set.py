@@ -1,7 +1,7 @@
-"""Held-out requests, ready to judge many scores on their feedback."""
+"""Requests on which many scores are compared by their feedback GAUC."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,30 +12,39 @@ from drem_tf.errors import InputError
 from drem_tf.evaluation import formulas, names
 from drem_tf.evaluation.measures.gauc import FeedbackGauc
 from drem_tf.feedback import FittedHeads
+from drem_tf.feedback.fitting import gathered
 from drem_tf.noise import NoiseModel
 
-# Chunks are taken until they hold this many predictions. They come in the order of a hash, so that is fair.
+# This bounds the memory and the time of a search.
 _MOST_PREDICTIONS = 7_000_000
 
 
+def sample(chunks: Iterable[Requests]) -> list[Requests]:
+    """The first chunks, as many as a `TuningSet` holds. They come in the order of a hash, so that is fair."""
+    return next(gathered(chunks, _MOST_PREDICTIONS), [])
+
+
 class TuningSet:
-    """Feedback GAUC on some requests, corrected for position by `heads`, and the formulas' scores there."""
+    """A `sample` of some requests, in memory.
+
+    Attributes:
+        heads: They give the position effects.
+        gauc: Each task's feedback GAUC, corrected for position, as a function of the scores.
+        formula_terms: [M, K] for each built-in formula.
+        measured: [K] the tasks on which two shown items of some request got different feedback.
+    """
 
     def __init__(
         self, chunks: Iterable[Requests], config: Config, noise: NoiseModel, heads: FittedHeads
     ) -> None:
-        held: list[Requests] = []
-        for requests in chunks:
-            held.append(requests)
-            if sum(part.table.num_rows for part in held) * len(config.tasks) >= _MOST_PREDICTIONS:
-                break
-        if not any((part.sizes > 1).any() for part in held):
+        chunks = sample(chunks)
+        if not any((chunk.sizes > 1).any() for chunk in chunks):
             raise InputError("No validation request has two items, so it has no pairs. Check data.request.")
-        joined = grouping.joined(held)
-        self.config, self.requests = config, Requests(joined.table, joined.offsets, config)
+        joined = grouping.joined(chunks)
+        self.config, self.heads = config, heads
+        self.requests = Requests(joined.table, joined.offsets, config)
         self.gauc = FeedbackGauc(self.requests, heads)
         self.formula_terms = formulas.terms(self.requests, noise)
-        # [K] the tasks on which some two shown items got different feedback.
         self.measured = self.gauc.gains.any(axis=0)
 
     @property
@@ -56,23 +65,36 @@ class TuningSet:
         scores = {
             name: formulas.weighted_sum(terms, self.config) for name, terms in self.formula_terms.items()
         }
-        best = max(scores, key=lambda name: self.mean_gauc(scores[name])) if self.has_feedback else None
-        return best or names.SUM_OF_LOGITS, scores[best or names.SUM_OF_LOGITS]
+        best = names.SUM_OF_LOGITS
+        if self.has_feedback:
+            best = max(scores, key=lambda name: self.mean_gauc(scores[name]))
+        return best, scores[best]
 
 
 class LinearGauc:
-    """Each task's feedback GAUC for any weighted sum of `terms` [M, C], in one pass over the pairs."""
+    """The feedback GAUC of some `tasks` for any weighted sum of `terms` [M, C], in one pass over the pairs.
+
+    Attributes:
+        first, second: [P] the rows of each pair whose feedback differs on one of the tasks.
+        gains: [tasks, P] what a GAUC gains when the first row is above the second, against a tie.
+        differences: [C, P] the first row's terms less the second's.
+    """
 
     def __init__(
-        self, validation: TuningSet, terms: np.ndarray, tasks: np.ndarray | slice = slice(None)
+        self, tuning_set: TuningSet, terms: np.ndarray, tasks: Sequence[int] | slice = slice(None)
     ) -> None:
-        gauc = validation.gauc
+        gauc = tuning_set.gauc
         used = np.flatnonzero(gauc.gains[:, tasks].any(axis=1))
-        self._gains = np.ascontiguousarray(gauc.gains[used][:, tasks].T, np.float32)
-        differences = (terms[gauc.first[used]] - terms[gauc.second[used]]).clip(-1e30, 1e30)
-        self._differences = np.ascontiguousarray(differences.T, np.float32)
+        self.first, self.second = gauc.first[used], gauc.second[used]
+        self.gains = np.ascontiguousarray(gauc.gains[used][:, tasks].T, np.float32)
+        differences = (terms[self.first] - terms[self.second]).clip(-1e30, 1e30)  # Sums stay finite.
+        self.differences = np.ascontiguousarray(differences.T, np.float32)
 
     def __call__(self, weights: np.ndarray) -> np.ndarray:
-        """[K] for `weights` [C]; 0.5 for a task that cannot be measured."""
-        margins = weights.astype(np.float32) @ self._differences
-        return 0.5 + self._gains @ ((margins > 0).astype(np.float32) - (margins < 0))
+        """Each task's GAUC for `weights` [C]; 0.5 for a task that cannot be measured."""
+        return 0.5 + self.gains @ self.orders(weights)
+
+    def orders(self, weights: np.ndarray) -> np.ndarray:
+        """[P] 1 where `weights` put the first row above the second, -1 where below, and 0 for a tie."""
+        margins = weights.astype(np.float32) @ self.differences
+        return (margins > 0).astype(np.float32) - (margins < 0)

@@ -29,6 +29,7 @@ class Batcher:
         )
 
     def stacks(self, requests: Requests) -> Iterator[TrainingBatch]:
+        """A stack for each length of list. Requests of one item have no pairs, and are left out."""
         config = self._ranker.config
         columns = raw_columns(requests, config)
         variance = self._noise.item_variances(requests)
@@ -38,9 +39,8 @@ class Batcher:
             rows = self._own_batches(rows[requests.sizes[indices] > 1])
             if not rows.size:
                 continue
-            items = self._ranker.encoder(
-                {n: values[rows] for n, values in columns.items()}, tf.constant(rows >= 0)
-            )
+            inputs = {name: values[rows] for name, values in columns.items()}
+            items = self._ranker.encoder(inputs, tf.constant(rows >= 0))
             items = items._replace(logits=tf.where(items.mask[..., None], items.logits, np.nan))
             padded = pad(variance, rows, 0.0), pad(requests.labels, rows, np.nan), pad(answers, rows, np.nan)
             stack = TrainingBatch(tf.nest.map_structure(np.asarray, items), *padded, prepared={})
@@ -63,7 +63,7 @@ class Batches:
         self._store = Spill()
         self.count = self.items = 0
         self.samples: dict[int, TrainingBatch] = {}  # a stack of one batch, by its length of list
-        self._chunks: list[list[TrainingBatch]] = []
+        self._chunks: list[list[TrainingBatch]] = []  # stacks, with each array's number in the store
         for requests in chunks:
             self.items += int(requests.sizes[requests.sizes > 1].sum())
             self._chunks.append([])

@@ -1,4 +1,7 @@
-"""Where training stands after an epoch, so that a killed run goes on from there."""
+"""Where training stands after an epoch, so that a killed run goes on from there.
+
+The chief alone writes one file, whole. `tf.train.Checkpoint` needs every worker, and several files.
+"""
 
 import io
 import json
@@ -18,11 +21,14 @@ _NAME = "checkpoint.npz"
 
 @dataclass
 class Progress:
+    """What a checkpoint holds beside the variables."""
+
     best: list[np.ndarray]  # the weights that have done best on the validation requests
     history: list[dict[str, float]] = field(default_factory=list)
 
 
 def save(folder: str, progress: Progress, variables: Sequence[tf.Variable]) -> None:
+    """Replaces the checkpoint in `folder`."""
     buffer = io.BytesIO()
     about = json.dumps({"version": FORMAT_VERSION, "history": progress.history})
     np.savez(buffer, *[variable.numpy() for variable in variables], *progress.best, about=about)

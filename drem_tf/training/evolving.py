@@ -6,11 +6,13 @@ from drem_tf import ops
 from drem_tf.models import Ranker
 from drem_tf.models.encoder import EncodedItems
 
-_TOP = 10
-_REFRESH_STEPS = 100
+# Both are our reconstruction: the cut-off of the DCG, and the steps after which the earlier copy is renewed.
+_TOP, _REFRESH_STEPS = 10, 100
 
 
 class EvolvingWeights:
+    """Keeps an earlier copy of the backbone, and gives the factors on the task weights."""
+
     def __init__(self, ranker: Ranker) -> None:
         self._now, self._before = ranker.backbone, Ranker(ranker.config, ranker.statistics).backbone
         self._directions = tf.constant(ranker.config.directions, tf.float32)
@@ -26,6 +28,7 @@ class EvolvingWeights:
         return tf.where(tf.math.is_nan(ratio), 1.0, tf.clip_by_value(ratio, 0.5, 2.0))
 
     def refresh(self) -> None:
+        """Makes the copy equal to the model."""
         for copy, weight in zip(self._before.weights, self._now.weights, strict=True):
             copy.value.assign(weight.value)
 

@@ -9,19 +9,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from drem_tf import steering
 from drem_tf.config import Config, Training
 from drem_tf.data.batching import per_row
 from drem_tf.data.requests import Requests
 from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
-from drem_tf.models import Ranker
+from drem_tf.models.ranker import Metadata, Ranker
 from drem_tf.noise import NoiseModel
-from drem_tf.steering import TuningSet
 from drem_tf.training import checkpoint, workers
 from drem_tf.training.batches import Batcher, Batches
 from drem_tf.training.checkpoint import Progress
 from drem_tf.training.objective import Objective
-from drem_tf.training.stepper import Stepper
+from drem_tf.training.train_step import TrainStep
 
 log = logging.getLogger(__name__)
 
@@ -29,17 +29,14 @@ History = list[dict[str, float]]
 
 # An epoch that betters the best so far by less than this share of it does not renew the patience.
 _LEAST_GAIN = 2e-4
+# The weights are averaged over an epoch, but over no more steps than this, so that the average keeps up.
 _LONGEST_AVERAGE = 500
 # A model whose validation loss ends this share above where it began is refused, however it happens to rank.
 _DIVERGED = 0.25
 
 
 class NetworkTrainer:
-    """Ready batches and compiled steps for one config. Each `fit` starts afresh, so more seeds come cheap.
-
-    The best epoch is the one with the highest feedback GAUC on `held_out`. Without feedback there, it is the
-    one with the least validation loss.
-    """
+    """Ready batches and compiled steps for one config. Each `fit` starts afresh, so more seeds come cheap."""
 
     def __init__(
         self,
@@ -49,9 +46,7 @@ class NetworkTrainer:
         train: Iterable[Requests],
         validation: Iterable[Requests],
         strategy: tf.distribute.Strategy | None = None,
-        held_out: TuningSet | None = None,
     ) -> None:
-        self._held_out = held_out if held_out and held_out.has_feedback else None
         self._strategy = strategy = strategy or workers.default_strategy()
         with strategy.scope():
             self._ranker = Ranker(config, statistics)
@@ -66,82 +61,81 @@ class NetworkTrainer:
             if not batches.count:
                 raise InputError(f"No {split} request has two items, so it has no pairs. Check data.request.")
         samples = list((self._train.samples | self._validation.samples).values())
-        self._stepper = Stepper(
-            self._ranker, objective, strategy, min(self._train.count, _LONGEST_AVERAGE), samples
-        )
+        horizon = min(self._train.count, _LONGEST_AVERAGE)
+        self._step = TrainStep(self._ranker, objective, strategy, horizon, samples)
 
     def fit(
         self,
         seed: int,
+        tuning_set: steering.TuningSet,
         warm_start: Ranker | None = None,
         checkpoints: str | None = None,
         callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> tuple[Ranker, History]:
-        """The ranker at its best epoch on the validation requests, and the losses of each epoch.
+        """The ranker at its best epoch, and the losses of each epoch. The arguments are as for `train`.
 
-        With `checkpoints`, a folder that belongs to these inputs, a second call resumes the first.
+        The best epoch is the one with the highest feedback GAUC on `tuning_set`. Without feedback there, it
+        is the one with the least validation loss.
         """
-        ranker = Ranker(self._ranker.config.replace(training={"seed": seed}), self._ranker.statistics)
+        config = self._ranker.config.replace(training={"seed": seed})
+        ranker = Ranker(config, self._ranker.statistics, tuning_set.heads)
         if not ranker.trainable_weights:
+            ranker.metadata = Metadata(steering.untuned(tuning_set, faults=[]))
             return ranker, []
         if warm_start is not None:
             taken = ranker.warm_start(warm_start)
             log.info("Starting from the last model" if taken else "The last model differs: starting afresh")
 
-        self._stepper.restart(ranker.get_weights())
-        untrained = self._pass(self._validation, seed, 0)
-        resumed = checkpoint.restore(checkpoints, self._stepper.variables) if checkpoints else None
+        self._step.restart(ranker.get_weights())
+        first_loss = self._mean_loss(self._validation, seed, 0)
+        resumed = checkpoint.restore(checkpoints, self._step.variables) if checkpoints else None
         progress = resumed or Progress(ranker.get_weights())
+        history = progress.history
         if resumed:
-            log.info("Resuming after epoch %d", len(progress.history))
-        listeners = keras.callbacks.CallbackList(
-            list(callbacks), model=ranker, epochs=ranker.config.training.epochs
-        )
+            log.info("Resuming after epoch %d", len(history))
+
+        listeners = keras.callbacks.CallbackList(list(callbacks), model=ranker, epochs=config.training.epochs)
         ranker.stop_training = False
         listeners.on_train_begin()
-        while not (ranker.stop_training or _finished(progress.history, ranker.config.training)):
-            listeners.on_epoch_begin(len(progress.history))
-            self._epoch(seed, progress, ranker)
-            listeners.on_epoch_end(len(progress.history) - 1, keras_logs(progress.history[-1]))
+        while not (ranker.stop_training or _finished(history, config.training)):
+            listeners.on_epoch_begin(epoch := len(history))
+            history.append(self._epoch(seed, epoch + 1, ranker, tuning_set))
+            if np.argmax(_validation_scores(history)) == epoch:
+                progress.best = ranker.get_weights()
+            listeners.on_epoch_end(epoch, keras_logs(history[-1]))
             if checkpoints and workers.is_chief(self._strategy):
-                checkpoint.save(checkpoints, progress, self._stepper.variables)
+                checkpoint.save(checkpoints, progress, self._step.variables)
         ranker.set_weights(progress.best)
-        kept = progress.history[int(np.argmax(_merits(progress.history)))]["validation_loss"]
-        if kept - untrained > _DIVERGED * abs(untrained):
-            ranker.metadata.tuning["faults"] = [
-                f"Training diverged: the validation loss rose from {untrained:.3g} to {kept:.3g}. "
-                "Lower training.learning_rate."
-            ]
+        ranker.metadata = Metadata(steering.untuned(tuning_set, _divergence(first_loss, history)))
         listeners.on_train_end()
-        return ranker, progress.history
+        return ranker, history
 
     def train_for_an_epoch(self, seed: int, epoch: int) -> float:
         """The mean loss of one pass over the training requests. Epochs count from 1."""
-        return self._pass(self._train, seed, epoch)
+        return self._mean_loss(self._train, seed, epoch)
 
-    def _epoch(self, seed: int, progress: Progress, ranker: Ranker) -> None:
-        """Trains for an epoch, and leaves its averaged weights in `ranker`."""
-        start, epoch = time.perf_counter(), len(progress.history) + 1
+    def _epoch(
+        self, seed: int, epoch: int, ranker: Ranker, tuning_set: steering.TuningSet
+    ) -> dict[str, float]:
+        """Trains for an epoch, leaves its averaged weights in `ranker`, and gives its row of the history."""
+        start = time.perf_counter()
         training_loss = self.train_for_an_epoch(seed, epoch)
-        with self._stepper.averaged():
-            validation_loss = self._pass(self._validation, seed, 0)
+        with self._step.averaged():
+            validation_loss = self._mean_loss(self._validation, seed, 0)
             ranker.set_weights(self._ranker.get_weights())
         if not math.isfinite(training_loss + validation_loss):
             raise InputError(f"The loss is not finite in epoch {epoch}. Lower training.learning_rate.")
         row = {"epoch": epoch, "training_loss": training_loss, "validation_loss": validation_loss}
-        if self._held_out:
-            requests = self._held_out.requests
-            [scores] = per_row(ranker.on_arrays, requests, ranker.config, {"scores": ()})
-            row["validation_gauc"] = self._held_out.mean_gauc(scores)
-        progress.history.append(row | {"seconds": time.perf_counter() - start})
-        if np.argmax(_merits(progress.history)) == epoch - 1:
-            progress.best = ranker.get_weights()
+        if tuning_set.has_feedback:
+            [scores] = per_row(ranker.on_arrays, tuning_set.requests, ranker.config, {"scores": ()})
+            row["validation_gauc"] = tuning_set.mean_gauc(scores)
         log.info("Epoch %d: loss %.4f in training, %.4f in validation", epoch, training_loss, validation_loss)
+        return row | {"seconds": time.perf_counter() - start}
 
-    def _pass(self, batches: Batches, seed: int, epoch: int) -> float:
-        """The mean loss. Epoch 0 is validation, which learns nothing and always meets the same noise."""
+    def _mean_loss(self, batches: Batches, seed: int, epoch: int) -> float:
+        """One pass. Epoch 0 is validation, which learns nothing and always has the same noise."""
         steps = enumerate(batches.shuffled([seed, epoch]), epoch * batches.count)
-        losses = [float(self._stepper(*batch, (seed, step), learn=epoch > 0)) for step, batch in steps]
+        losses = [float(self._step(*batch, (seed, step), learn=epoch > 0)) for step, batch in steps]
         return sum(losses) / batches.items
 
 
@@ -151,16 +145,29 @@ def keras_logs(row: dict[str, float]) -> dict[str, float]:
     return {name: row[key] for key, name in names.items() if key in row}
 
 
-def _merits(history: History) -> list[float]:
-    """How good each epoch was; higher is better."""
+def _validation_scores(history: History) -> list[float]:
+    """Each epoch's feedback GAUC, or else its negated validation loss. Higher is better."""
     by_feedback = all("validation_gauc" in row for row in history)
     return [row["validation_gauc"] if by_feedback else -row["validation_loss"] for row in history]
 
 
 def _finished(history: History, settings: Training) -> bool:
     """Feedback is noisy, so training goes on while either it or the validation loss still improves."""
-    wait = settings.patience
-    best = np.maximum.accumulate([_merits(history), [-row["validation_loss"] for row in history]], axis=1)
     if len(history) >= settings.epochs:
         return True
-    return len(history) > wait and (best[:, -1] - best[:, -1 - wait] < _LEAST_GAIN * abs(best[:, -1])).all()
+    if len(history) <= settings.patience:
+        return False
+    scores = np.array([_validation_scores(history), [-row["validation_loss"] for row in history]])
+    best, best_before = scores.max(axis=1), scores[:, : -settings.patience].max(axis=1)
+    return (best - best_before < _LEAST_GAIN * abs(best)).all()
+
+
+def _divergence(first_loss: float, history: History) -> list[str]:
+    """The reason to refuse the model, if its best epoch's validation loss is far above the untrained one."""
+    loss = history[int(np.argmax(_validation_scores(history)))]["validation_loss"]
+    if loss - first_loss <= _DIVERGED * abs(first_loss):
+        return []
+    return [
+        f"Training diverged: the validation loss rose from {first_loss:.3g} to {loss:.3g}. "
+        "Lower training.learning_rate."
+    ]

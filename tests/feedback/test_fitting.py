@@ -145,7 +145,9 @@ def test_a_small_day_gains_from_the_days_before():
         bad = requests.text("category").to_numpy(zero_copy_only=False) == "c1"
         return changed(requests, click=requests.numbers("click") * ~bad), bad
 
-    stored = json.loads(json.dumps(fit(with_a_bad_category(LOGS)[0], pair_weights=[0.0]).evidence.to_dict()))
+    stored = json.loads(
+        json.dumps(fit(with_a_bad_category(LOGS)[0], pair_weights=[0.0]).warm_start.to_dict())
+    )
     today, bad = with_a_bad_category(logs(40, first_request=5000))
     warm, cold = (
         fit(today, earlier=e).heads.expected(today)[bad, 0].mean()

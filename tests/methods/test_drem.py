@@ -69,4 +69,4 @@ def test_drem_plus_stresses_a_task_where_its_action_is_likely():
 )
 def test_a_bad_option_is_named(option, value):
     with pytest.raises(InputError, match=f"{option}={value!r}"):
-        Drem(**{option: value})
+        create(METHODS, "drem", **{option: value})

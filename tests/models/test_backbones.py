@@ -74,7 +74,7 @@ def test_the_product_backbone_is_the_reports_product_for_every_kind():
     config = REQUESTS.config.replace(tasks={name: {"kind": kind} for name, kind in kinds.items()})
     requests = dataclasses.replace(REQUESTS, config=config)
     one = requests.take(np.array([0]))
-    expected = formulas.product(config, measure_noise([requests], config))(one)
+    expected = formulas.built_in(config, measure_noise([requests], config))["product"](one)
     np.testing.assert_allclose(
         scores_of(ranker_for(requests, "product"), dense(one))[0] * 3 / 2, expected, rtol=1e-4
     )
@@ -100,7 +100,7 @@ def test_emer_ranks_several_feedbacks_over_one_over_none():
     labels = np.array([[[1, 1, 0], [1, 1, 1], [0, 1, 0], [0, 0, 0], [np.nan] * 3]], np.float32)
     pairs = [(0, 2), (0, 3), (1, 2), (1, 3), (2, 3)]
     expected = np.mean([np.logaddexp(0, scores[0, j] - scores[0, i]) for i, j in pairs])
-    loss = ranker_for(REQUESTS, "emer").backbone.own_loss({"scores": scores}, tf.constant(labels), None)
+    loss = ranker_for(REQUESTS, "emer").backbone.auxiliary_loss({"scores": scores}, tf.constant(labels), None)
     assert float(loss[0]) == pytest.approx(expected, rel=1e-5)
 
 
@@ -140,12 +140,14 @@ def test_easq_keeps_its_pathways_apart_and_needs_no_answers():
         outputs = easq(batch.items)
     assert [g is None for g in tape.gradient(outputs["scores"], [main, lora])] == [False, True]
     assert [g is None for g in tape.gradient(outputs["satisfaction"], [main, lora])] == [True, False]
-    assert not easq.own_loss(outputs, batch.labels, batch.answers * np.nan).numpy().any()
+    assert not easq.auxiliary_loss(outputs, batch.labels, batch.answers * np.nan).numpy().any()
 
     s, q = np.array([[0.5, 1.5]], np.float32), np.array([[1.0, -1.0]], np.float32)
     reward = np.log(np.logaddexp(0, s) / np.logaddexp(0, q))[0]
     expected = 0.5 * np.logaddexp(0, -2) - 0.1 * np.log(special.expit(0.1 * (reward[0] - reward[1])))
-    loss = easq.own_loss({"scores": s, "satisfaction": q}, tf.zeros([1, 2, 3]), tf.constant([[2.0, 0.0]]))
+    loss = easq.auxiliary_loss(
+        {"scores": s, "satisfaction": q}, tf.zeros([1, 2, 3]), tf.constant([[2.0, 0.0]])
+    )
     assert float(loss[0]) == pytest.approx(expected, rel=1e-4)
 
 

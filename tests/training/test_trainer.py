@@ -11,6 +11,7 @@ from drem_tf.data.batching import per_row
 from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
 from drem_tf.noise import measure_noise
+from drem_tf.steering import TuningSet
 from drem_tf.training import checkpoint
 from drem_tf.training.objective import Objective
 from tests.rankers import configured, first_batch, logs, noise_for, ranker_for
@@ -35,9 +36,10 @@ def trained():
 
 def test_a_seed_makes_training_repeatable_whatever_came_before(trained):
     config = trained[0].config
-    trainer = training.Trainer(config, trained[0].statistics, noise_for(TRAIN), [TRAIN], [VALIDATION])
-    assert not np.allclose(weights(trainer.fit(1)[0]), weights(trained[0]))
-    np.testing.assert_array_equal(weights(trainer.fit(0)[0]), weights(trained[0]))
+    trainer = training.NetworkTrainer(config, trained[0].statistics, noise_for(TRAIN), [TRAIN], [VALIDATION])
+    tuning_set = TuningSet([VALIDATION], config, noise_for(TRAIN), trained[0].heads)
+    assert not np.allclose(weights(trainer.fit(1, tuning_set)[0]), weights(trained[0]))
+    np.testing.assert_array_equal(weights(trainer.fit(0, tuning_set)[0]), weights(trained[0]))
 
 
 def test_validation_stops_training_and_its_feedback_picks_the_weights():

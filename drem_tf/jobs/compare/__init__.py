@@ -1,1 +1,1 @@
-"""`drem compare`: who competes, their stored training runs, and the tables. `job.compare` runs it all."""
+"""`drem compare`: the learners, their stored training runs, and the tables. `job.compare` runs it all."""

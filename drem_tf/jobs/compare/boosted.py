@@ -1,8 +1,7 @@
 """LightGBM's lambdarank on real feedback: what many teams would try in place of a formula."""
 
-import itertools
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightgbm
 import numpy as np
@@ -16,7 +15,7 @@ from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
 from drem_tf.evaluation import Scorer
 
-_GRADES = 32
+_GRADES = 32  # LightGBM takes gains as whole numbers.
 _FILE = "lightgbm.txt"
 _DEFAULTS: dict[str, Any] = {
     "objective": "lambdarank",
@@ -32,6 +31,12 @@ _DEFAULTS: dict[str, Any] = {
     "verbose": -1,
     "balance": 0.5,  # Ours, not LightGBM's.
 }
+
+
+class _ShownRows(NamedTuple):
+    features: np.ndarray
+    labels: np.ndarray
+    sizes: np.ndarray  # of the requests
 
 
 class LightGbmLearner:
@@ -55,15 +60,14 @@ class LightGbmLearner:
         parameters = _DEFAULTS | settings | {"seed": seed}
         balance = parameters.pop("balance")
         train, validation = (self._shown(self._logs.split(name)) for name in ("train", "validation"))
-        rates = np.maximum(train[1].mean(axis=0), 1e-6)
-        # On a task to avoid, the gain is in what an item was spared.
-        for labels, avoided in itertools.product(
-            (train[1], validation[1]), np.flatnonzero(np.less(self._config.directions, 0))
-        ):
-            labels[:, avoided] = labels[:, avoided].max() - labels[:, avoided]
+        rates = np.maximum(train.labels.mean(axis=0), 1e-6)
+        # On a task to avoid, the less feedback an item got, the greater its gain.
+        avoided = np.less(self._config.directions, 0)
+        for labels in train.labels, validation.labels:
+            labels[:, avoided] = labels[:, avoided].max(axis=0) - labels[:, avoided]
         worth = np.abs(self._config.task_weights) / rates**balance
-        # Gains are whole numbers for LightGBM. The rare item above the scale gets the top grade.
-        unit = max(np.quantile(train[1] @ worth, 0.999), 1e-9) / (_GRADES - 1)
+        # The rare item above the scale gets the top grade.
+        unit = max(np.quantile(train.labels @ worth, 0.999), 1e-9) / (_GRADES - 1)
         categorical = list(range(len(self._config.features.categorical)))
 
         def dataset(features: np.ndarray, labels: np.ndarray, sizes: np.ndarray) -> lightgbm.Dataset:
@@ -93,11 +97,10 @@ class LightGbmLearner:
         relative = requests.logits - requests.means(requests.logits)[requests.segment_ids]
         return np.column_stack([*columns, requests.logits, relative]).astype(np.float32)
 
-    def _shown(self, chunks: RequestStore) -> list[np.ndarray]:
-        """Features, labels and the size of each request, for the rows that have feedback."""
+    def _shown(self, chunks: RequestStore) -> _ShownRows:
         parts = []
         for requests in chunks:
             sizes = requests.shown_sizes
             labels = np.nan_to_num(requests.labels[requests.shown])
             parts.append((self._features(requests)[requests.shown], labels, sizes[sizes > 0]))
-        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+        return _ShownRows(*map(np.concatenate, zip(*parts, strict=True)))

@@ -48,17 +48,18 @@ def compare(
         config: A `Config`, a mapping of settings, or the path of a TOML file.
         out: The folder for comparison.json, report.html and the models. A second call reuses those models.
         methods: Methods, backbones, pairs such as "emer:drem", or "lightgbm". Leads are over the first.
-        seeds: How many models of each contender are averaged, where the seed matters.
-        budget: How many settings each contender tries. Feedback on the validation requests picks one.
+        seeds: How many models of each method are averaged, where the seed matters.
+        budget: How many settings each method tries. Feedback on the validation requests picks one.
         strengths: Standard deviations of noise that is added to the inputs at test time.
 
     Returns:
-        The content of comparison.json, which also has `to_frame` and `plot`.
+        The content of comparison.json, as a dict that prints briefly and has `to_frame` and `plot`.
 
-    >>> logs = drem_tf.simulate(300, tasks=2)
-    >>> compared = drem_tf.compare(logs.table, logs.config, "comparison", ["feedback"], budget=1)
-    >>> compared.to_frame().index[:3].tolist()
-    ['feedback', 'sum of logits', 'product formula']
+    Example:
+        >>> logs = drem_tf.simulate(300, tasks=2)
+        >>> compared = drem_tf.compare(logs.table, logs.config, "comparison", ["feedback"], budget=1)
+        >>> compared.to_frame().index[:3].tolist()
+        ['feedback', 'sum of logits', 'product formula']
     """
     config = Config.of(config)
     if not methods or seeds < 1 or budget < 1:
@@ -74,12 +75,11 @@ def compare(
         noise = measure_noise(logs.split("train"), config)
         statistics = FeatureStatistics.of(logs.split("train"), config)
         evaluation.formulas.check_production(config, logs.all())
-        # One set of position effects judges all, whichever contenders there are.
-        plain = config.choosing(method="base", backbone="mlp")
-        heads = fitting.fit(logs.split("train"), (), plain, noise, statistics).heads
+        # Every method is measured with the same position effects.
+        heads = fitting.fit_for_evaluation(logs.split("train"), config, noise, statistics)
         validation = steering.TuningSet(logs.split("validation"), config, noise, heads)
 
-        def contender(name: str) -> Learner:
+        def learner(name: str) -> Learner:
             if name == choices.LIGHTGBM:
                 from drem_tf.jobs.compare.boosted import LightGbmLearner
 
@@ -98,18 +98,18 @@ def compare(
                 return validation.mean_gauc(scorer(validation.requests))
             return measure("validation", {"trial": scorer}, ()).values(names.PERTURBED_GAUC, "trial").mean
 
-        # All are made first, so that a senseless one is refused before any is trained.
-        waiting, entries, digest = {name: contender(name) for name in configs}, {}, _digest(logs)
+        # All are made first, so that an invalid one is refused before any is trained.
+        learners, trained, digest = {name: learner(name) for name in configs}, {}, _digest(logs)
         for name, own in configs.items():
             inputs = hashlib.sha256(digest + own.model_dump_json().encode()).hexdigest()[:12]
             folder = Path(out, "models", f"{name.replace(':', '-')}-{inputs}")
-            entries[name] = runs.tuned(name, waiting.pop(name), folder, seed_list, budget, validate)
+            trained[name] = runs.tuned(name, learners.pop(name), folder, seed_list, budget, validate)
 
         log.info("Evaluating on the test requests")
         scorers = {
             label: scorer
-            for name, entry in entries.items()
-            for label, scorer in zip(tables.scorer_names(name, entry), entry.scorers, strict=True)
+            for name, models in trained.items()
+            for label, scorer in zip(tables.scorer_names(name, models), models.scorers, strict=True)
         }
         about: dict[str, Any] = {
             "seeds": seed_list,
@@ -121,13 +121,10 @@ def compare(
             scorers[tables.SEARCHED] = found = steering.SearchedFormula.of(train, validation, noise)
             weights = dict(zip(config.tasks, found.weights.round(4).tolist(), strict=True))
             about["searched"] = {"form": found.form, "weights": weights}
-        results = Comparison(tables.tabulate(measure("test", scorers, strengths), entries, about))
+        results = Comparison(tables.tabulate(measure("test", scorers, strengths), trained, about))
 
-    for name, text in (
-        ("comparison.json", json.dumps(results, indent=1)),
-        ("report.html", report.render_comparison(results)),
-    ):
-        files.write(os.path.join(out, name), text)
+    files.write(os.path.join(out, "comparison.json"), json.dumps(results, indent=1))
+    files.write(os.path.join(out, "report.html"), report.render_comparison(results))
     return results
 
 
@@ -137,7 +134,6 @@ def _digest(logs: Logs) -> bytes:
     for requests in itertools.chain(logs.split("train"), logs.split("validation")):
         for field in requests.table.schema:
             text = pa.types.is_string(field.type)
-            digest.update(
-                (hash_text(requests.text(field.name)) if text else requests.numbers(field.name)).tobytes()
-            )
+            values = hash_text(requests.text(field.name)) if text else requests.numbers(field.name)
+            digest.update(values.tobytes())
     return digest.digest()

@@ -1,4 +1,4 @@
-"""What competes: a backbone with a method, or LightGBM. Each gets the same number of settings to try."""
+"""What `compare` trains: one of our rankers, or LightGBM in boosted.py."""
 
 import json
 import os
@@ -11,14 +11,17 @@ from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.evaluation import Scorer
 from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel
+from drem_tf.steering import TuningSet
 
 Settings = dict[str, Any]
 
 # Multiples of the config's learning rate, tried once a method's own options have been.
-_RATES = (1 / 3, 3, 1 / 10, 10)
+_RATE_FACTORS = (1 / 3, 3, 1 / 10, 10)
 
 
 class Learner(Protocol):
+    """A way to train a scorer, with the settings that are worth trying for it."""
+
     trials: list[Settings]  # in the order in which a budget tries them; the defaults first
     seeded: bool  # whether another seed gives another model
 
@@ -28,13 +31,19 @@ class Learner(Protocol):
 
 
 class RankerLearner:
-    """One of our rankers."""
+    """The config's backbone and method. A network chooses its epoch on `tuning_set`."""
 
     def __init__(
-        self, config: Config, logs: Logs, statistics: FeatureStatistics, noise: NoiseModel, tuning_set: Any
+        self,
+        config: Config,
+        logs: Logs,
+        statistics: FeatureStatistics,
+        noise: NoiseModel,
+        tuning_set: TuningSet,
     ) -> None:
-        self._config, self._logs, self._statistics, self._noise = config, logs, statistics, noise
-        self._trainers: dict[str, training.Trainer] = {}
+        self._config, self._noise, self._tuning_set = config, noise, tuning_set
+        self._inputs = statistics, noise, logs.split("train"), logs.split("validation")
+        self._trainers: dict[str, training.NetworkTrainer] = {}  # by settings, so that seeds share batches
         model = config.model
         method = catalog.create(catalog.METHODS, model.method, **model.method_options)
         fixed = catalog.METHODS[model.method][1].keys() | model.method_options.keys()
@@ -42,18 +51,23 @@ class RankerLearner:
         self.seeded = model.backbone != catalog.HEADS
         if self.seeded:
             ranker = Ranker(config, statistics)
-            self.trials += [{"learning_rate": float(f"{ranker.learning_rate * f:.2g}")} for f in _RATES]
-            self.trials = self.trials if ranker.trainable_weights else [{}]
+            rates = [float(f"{ranker.learning_rate * factor:.2g}") for factor in _RATE_FACTORS]
+            self.trials += [{"learning_rate": rate} for rate in rates]
+            if not ranker.trainable_weights:
+                self.trials = [{}]
 
     def train(self, settings: Settings, seed: int, folder: str) -> None:
-        key = json.dumps(settings)
-        if key not in self._trainers:
-            options = self._config.model.method_options | settings
-            rate = options.pop("learning_rate", self._config.training.learning_rate)
-            config = self._config.replace(model={"method_options": options}, training={"learning_rate": rate})
-            splits = self._logs.split("train"), self._logs.split("validation")
-            self._trainers[key] = training.Trainer(config, self._statistics, self._noise, *splits)
-        ranker, _ = self._trainers[key].fit(seed)
+        options = self._config.model.method_options | settings
+        rate = options.pop("learning_rate", self._config.training.learning_rate)
+        config = self._config.replace(
+            model={"method_options": options}, training={"learning_rate": rate, "seed": seed}
+        )
+        if config.model.backbone == catalog.HEADS:
+            ranker, _ = training.train(config, *self._inputs)
+        else:
+            if (key := json.dumps(settings)) not in self._trainers:
+                self._trainers[key] = training.NetworkTrainer(config, *self._inputs)
+            ranker, _ = self._trainers[key].fit(seed, self._tuning_set)
         serving.export(ranker, folder, self._noise)
         ranker.save(os.path.join(folder, "ranker.keras"))
 

@@ -12,13 +12,11 @@ class Comparison(dict[str, Any]):
     def __repr__(self) -> str:
         measure = self._measure(None)
         width = max(map(len, measure["rows"]))
-        leads = {name: comparison.interval(row) for name, row in measure["rows"].items()} | {
-            self["reference"]: ""
-        }
-        lines = [f"{name:{width}}  {row['mean']:.4f}  {leads[name]}" for name, row in measure["rows"].items()]
-        return "\n".join(
-            [f"{measure['title']}, and 95% intervals of the lead over {self['reference']}", *lines]
-        )
+        lines = [f"{measure['title']}, and 95% intervals of the lead over {self['reference']}"]
+        for name, row in measure["rows"].items():
+            lead = "" if name == self["reference"] else comparison.interval(row)
+            lines.append(f"{name:{width}}  {row['mean']:.4f}  {lead}")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(float_format="{:.4f}".format)
@@ -27,13 +25,13 @@ class Comparison(dict[str, Any]):
         printer.text(repr(self))
 
     def to_frame(self, measure: str | None = None) -> Any:
-        """A DataFrame with a row for each contender.
+        """A DataFrame with a row for each method and formula.
 
         Args:
             measure: A key of `self["measures"]`. By default the feedback GAUC, if there is feedback.
 
         Returns:
-            The `mean` over tasks, the `lead` over the first contender with its 95% interval from `low` to
+            The `mean` over tasks, the `lead` over the first method with its 95% interval from `low` to
             `high`, and each task's own value.
         """
         import pandas as pd
@@ -41,14 +39,16 @@ class Comparison(dict[str, Any]):
         def flat(row: dict[str, Any]) -> list[float]:
             return [row["mean"], row["lead"], *row["interval"], *row["tasks"].values()]
 
-        rows, columns = (
-            self._measure(measure)["rows"],
-            ["mean", "lead", "low", "high", *self["config"]["tasks"]],
-        )
+        rows = self._measure(measure)["rows"]
+        columns = ["mean", "lead", "low", "high", *self["config"]["tasks"]]
         return pd.DataFrame(map(flat, rows.values()), list(rows), columns, float)
 
     def plot(self, measure: str | None = None) -> Any:
-        """A Matplotlib figure of each contender's lead over the first, with its interval."""
+        """A Matplotlib figure of each method's lead over the first, with its interval.
+
+        Args:
+            measure: As for `to_frame`.
+        """
         from matplotlib.figure import Figure
 
         chosen = self._measure(measure)

@@ -1,4 +1,4 @@
-"""A contender's training runs. Each is stored once it is whole, so a second call repeats none."""
+"""A learner's training runs. Each is stored once it is whole, so a second call repeats none."""
 
 import json
 import logging
@@ -13,10 +13,12 @@ from drem_tf.jobs.compare.learners import Learner, Settings
 
 log = logging.getLogger(__name__)
 
+_SECONDS = "seconds.txt"
+
 
 @dataclass(frozen=True)
-class Entry:
-    """A contender with its chosen settings, trained once per seed."""
+class TunedModels:
+    """A learner's models at its best settings, one for each seed."""
 
     settings: Settings
     seconds: float  # to train and store the first seed's model, compiling included
@@ -26,32 +28,30 @@ class Entry:
 
 def tuned(
     name: str,
-    contender: Learner,
+    learner: Learner,
     folder: Path,
     seeds: Sequence[int],
     budget: int,
     validate: Callable[[Scorer], float],
-) -> Entry:
-    """Tries `budget` settings on the first seed, and trains the best of them on the others."""
-    folder.mkdir(parents=True, exist_ok=True)
+) -> TunedModels:
+    """Tries `budget` settings on the first seed, and trains the best by `validate` on the other seeds."""
+    files.make_folder(folder)
 
-    def run(trial: int, seed: int) -> Path:
-        target = folder / f"trial{trial}-seed{seed}"
+    def run(trial: int, seed: int) -> str:
+        target, settings = folder / f"trial{trial}-seed{seed}", learner.trials[trial]
         if not target.exists():
-            log.info(
-                "%s: seed %d, %s", name, seed, json.dumps(contender.trials[trial]).replace("{}", "defaults")
-            )
+            log.info("%s: seed %d, %s", name, seed, json.dumps(settings) if settings else "defaults")
             with files.new_folder(target) as partial:
                 start = time.perf_counter()
-                contender.train(contender.trials[trial], seed, partial)
-                Path(partial, "seconds.txt").write_text(f"{time.perf_counter() - start:.1f}")
-        return target
+                learner.train(settings, seed, partial)
+                Path(partial, _SECONDS).write_text(f"{time.perf_counter() - start:.1f}")
+        return str(target)
 
     def on_validation(trial: int) -> float:
-        return validate(contender.load(str(run(trial, seeds[0]))))
+        return validate(learner.load(run(trial, seeds[0])))
 
-    trials = range(min(budget, len(contender.trials)))
+    trials = range(min(budget, len(learner.trials)))
     best = max(trials, key=on_validation) if len(trials) > 1 else 0
-    folders = [str(run(best, seed)) for seed in (seeds if contender.seeded else seeds[:1])]
-    seconds = float(Path(folders[0], "seconds.txt").read_text())
-    return Entry(contender.trials[best], seconds, folders, [contender.load(path) for path in folders])
+    folders = [run(best, seed) for seed in (seeds if learner.seeded else seeds[:1])]
+    seconds = float(Path(folders[0], _SECONDS).read_text())
+    return TunedModels(learner.trials[best], seconds, folders, [learner.load(path) for path in folders])

@@ -6,26 +6,27 @@ from typing import Any
 
 from drem_tf.evaluation import Measurements, names
 from drem_tf.evaluation.metrics_json import measure_titles
-from drem_tf.jobs.compare.runs import Entry
+from drem_tf.jobs.compare.runs import TunedModels
 
 FORMAT_VERSION = 1
 SEARCHED = "searched formula"
 
 
-def scorer_names(name: str, entry: Entry) -> list[str]:
-    return [f"{name} #{run}" for run in range(len(entry.scorers))]
+def scorer_names(name: str, models: TunedModels) -> list[str]:
+    """The names under which a method's models are measured."""
+    return [f"{name} #{run}" for run in range(len(models.scorers))]
 
 
 def tabulate(
-    measurements: Measurements, entries: Mapping[str, Entry], about: Mapping[str, Any]
+    measurements: Measurements, trained: Mapping[str, TunedModels], about: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Each measure for each contender, as a mean over seeds, with its lead over the first contender."""
+    """Each measure for each method and formula, as a mean over seeds, with its lead over the first method."""
     config = measurements.config
-    groups = {name: scorer_names(name, entry) for name, entry in entries.items()}
+    groups = {name: scorer_names(name, models) for name, models in trained.items()}
     rivals = (name for name in (*names.FORMULAS, SEARCHED, names.BASELINE) if name in measurements.scorers)
     groups |= {names.SCORER_TITLES.get(name, name): [name] for name in rivals}
     reference = next(iter(groups))
-    # What the heads expect would favour the contenders that are made of them.
+    # What the heads expect would favour the models that are made of them.
     titles = {
         m: t for m, t in measure_titles(config, measurements.strengths).items() if m != names.EXPECTED_GAUC
     }
@@ -52,9 +53,6 @@ def tabulate(
         for measure, title in titles.items()
         if not math.isnan(measurements.values(measure, *groups[reference]).mean)
     }
-    contenders = {
-        n: {"settings": e.settings, "seconds": e.seconds, "models": e.folders} for n, e in entries.items()
-    }
     return {
         "version": FORMAT_VERSION,
         **about,
@@ -62,6 +60,9 @@ def tabulate(
         "requests": measurements.request_count,
         "users": measurements.user_count,
         "reference": reference,
-        "contenders": contenders,
+        "contenders": {
+            name: {"settings": models.settings, "seconds": models.seconds, "models": models.folders}
+            for name, models in trained.items()
+        },
         "measures": measures,
     }

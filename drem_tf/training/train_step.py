@@ -12,12 +12,15 @@ from drem_tf.models import Ranker
 from drem_tf.training.batches import batch_at
 from drem_tf.training.objective import Objective, TrainingBatch
 
-# Compiling takes seconds for each length of list, on one core.
+# Threads that compile. Each length of list takes seconds, on one core.
 _COMPILERS = 4
 
 
-class Stepper:
+class TrainStep:
     """Adam, and a moving average of the weights over about `horizon` steps. The average is what is kept.
+
+    Until then it is the plain mean of all steps. Keras's `use_ema` has a fixed momentum, under which the
+    untrained weights would dominate a short run.
 
     `samples` are stacks of each shape to come, for which the step is compiled side by side.
     """
@@ -35,14 +38,14 @@ class Stepper:
         with strategy.scope():
             self._optimizer = keras.optimizers.Adam(ranker.learning_rate)
             self._optimizer.build(ranker.trainable_weights)
-        self._untrained = [variable.numpy() for variable in self._optimizer.variables]
+        self._initial_state = [variable.numpy() for variable in self._optimizer.variables]
         self._averages = [tf.Variable(weight.numpy()) for weight in self._weights]
         # XLA compiles this once per list length, and the validation steps use it too.
         self._gradients = tf.function(self._loss_and_gradients, jit_compile=True, autograph=False)
-        self._update, self._follow = self._apply, self._move_averages
+        self._update, self._average = self._apply, self._update_averages
         if strategy.num_replicas_in_sync == 1:  # Otherwise they reach across replicas, which XLA cannot.
             self._update = tf.function(self._apply, jit_compile=True, autograph=False)
-            self._follow = tf.function(self._move_averages, jit_compile=True, autograph=False)
+            self._average = tf.function(self._update_averages, jit_compile=True, autograph=False)
         self._functions = {learn: self._traced(_any_size(samples[0]), learn) for learn in (True, False)}
         if strategy.num_replicas_in_sync == 1:  # Several must take their steps in one order.
             with ThreadPoolExecutor(_COMPILERS) as pool:
@@ -55,8 +58,8 @@ class Stepper:
         return [*self._ranker.weights, *self._optimizer.variables, *self._averages, *evolving]
 
     def restart(self, weights: list[np.ndarray]) -> None:
-        """Forgets all training, and gives the ranker these weights."""
-        for variable, value in zip(self._optimizer.variables, self._untrained, strict=True):
+        """Forgets all training, and gives the ranker these weights. The next step resets the averages."""
+        for variable, value in zip(self._optimizer.variables, self._initial_state, strict=True):
             variable.assign(value)
         self._ranker.set_weights(weights)
         if self._objective.evolving:
@@ -76,13 +79,17 @@ class Stepper:
         self._ranker.set_weights(latest)
 
     def _traced(self, specs: TrainingBatch, learn: bool) -> Callable[..., tf.Tensor]:
+        """The step as a function of flat tensors, which is quicker to call. The last is [index, *seed]."""
+
         def step(*flat: tf.Tensor) -> tf.Tensor:
-            return self._step(tf.nest.pack_sequence_as(specs, flat[:-1]), flat[-1][0], flat[-1][1:], learn)
+            return self._distributed(
+                tf.nest.pack_sequence_as(specs, flat[:-1]), flat[-1][0], flat[-1][1:], learn
+            )
 
         flat_specs = [*tf.nest.flatten(specs), tf.TensorSpec([3], tf.int32)]
         return tf.function(step, autograph=False).get_concrete_function(*flat_specs)
 
-    def _step(self, stack: TrainingBatch, index: tf.Tensor, seed: tf.Tensor, learn: bool) -> tf.Tensor:
+    def _distributed(self, stack: TrainingBatch, index: tf.Tensor, seed: tf.Tensor, learn: bool) -> tf.Tensor:
         strategy, batch = self._strategy, batch_at(stack, index)
         local = len(strategy.extended.worker_devices) if strategy.num_replicas_in_sync > 1 else 1
 
@@ -98,7 +105,7 @@ class Stepper:
 
         loss = strategy.reduce("sum", strategy.run(on_replica), axis=None)
         if learn:
-            self._follow()
+            self._average()
             if self._objective.evolving:
                 self._objective.evolving.after_step(self._optimizer.iterations.value)
         return loss
@@ -113,7 +120,7 @@ class Stepper:
     def _apply(self, gradients: list[tf.Tensor]) -> None:
         self._optimizer.apply(gradients)
 
-    def _move_averages(self) -> None:
+    def _update_averages(self) -> None:
         rate = 1 / tf.minimum(tf.cast(self._optimizer.iterations, tf.float32), self._horizon)
         for weight, average in zip(self._weights, self._averages, strict=True):
             average.assign((1 - rate) * average + rate * weight)
