@@ -5,7 +5,7 @@ from scipy import special
 
 from drem_tf.catalog import METHODS, create
 from drem_tf.errors import InputError
-from drem_tf.methods import Drem, DremPlus, Lists
+from drem_tf.methods import DremPlus, Lists
 from tests.ops import literal
 
 SEED = np.int32([1, 2])
