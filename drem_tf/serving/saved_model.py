@@ -58,7 +58,7 @@ def _write_graph(ranker: Ranker, folder: files.Path) -> None:
         tf.saved_model.save(root, scratch, {name: _traced(each) for name, each in built.items()}, options)
         model = graphs.read(scratch)
         # The checkpoint holds no weight, and only `tf.saved_model.load` asks for it.
-        files.copy(os.path.join(scratch, "variables"), os.path.join(folder, "variables"))
+        versions.copy_files(os.path.join(scratch, "variables"), os.path.join(folder, "variables"))
     [meta_graph] = model.meta_graphs
     graphs.drop_saver(meta_graph)
     meta_graph.ClearField("saver_def")

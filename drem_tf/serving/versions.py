@@ -142,7 +142,7 @@ def finish(base: Path) -> None:
     with contextlib.suppress(Missing), tempfile.TemporaryDirectory(prefix="drem-") as staged:
         with files.local(_archive(target, files.read(os.path.join(target, GRAPH)))) as archive:
             shutil.unpack_archive(archive, staged)
-        _copy(staged, target)
+        copy_files(staged, target)
         _remove_archives(base)
 
 
@@ -152,7 +152,16 @@ def replace(folder: Path, target: Path, extra: Extras) -> None:
         _assemble(folder, extra, staged)
         for name in GRAPH, *os.listdir(staged):
             files.remove(os.path.join(target, name))
-        _copy(staged, target, last=GRAPH)
+        copy_files(staged, target, last=GRAPH)
+
+
+def copy_files(folder: str, target: Path, last: str = DESCRIPTION) -> None:
+    """Copies a local folder's files, and the one named `last` after the others.
+
+    `files.copy` would keep the copies of a temporary folder private, and so from a server's own user.
+    """
+    for file in sorted(files.find(folder), key=lambda file: os.path.basename(file.path) == last):
+        files.write(os.path.join(target, os.path.relpath(file.path, folder)), files.read(file.path))
 
 
 def _put_graph_first(folder: Path, extra: Extras, target: str) -> None:
@@ -163,7 +172,7 @@ def _put_graph_first(folder: Path, extra: Extras, target: str) -> None:
         os.remove(os.path.join(staged, GRAPH))
         files.copy(shutil.make_archive(staged, "zip", staged), _archive(target, graph))
         files.create(os.path.join(target, GRAPH), graph)
-        _copy(staged, target)
+        copy_files(staged, target)
     _remove_archives(os.path.dirname(target))
 
 
@@ -176,14 +185,8 @@ def _is_complete(version: str) -> bool:
 
 
 def _assemble(folder: Path, extra: Extras, staged: str) -> None:
-    _copy(os.fspath(folder), staged)
+    copy_files(os.fspath(folder), staged)
     write_extras(staged, extra)
-
-
-def _copy(folder: str, target: Path, last: str = DESCRIPTION) -> None:
-    """Copies the file named `last` after the others. The copies get the default permissions."""
-    for file in sorted(files.find(folder), key=lambda file: os.path.basename(file.path) == last):
-        files.write(os.path.join(target, os.path.relpath(file.path, folder)), files.read(file.path))
 
 
 def _staging(base: Path) -> str:

@@ -12,6 +12,7 @@ from drem_tf.io import files, reader
 from drem_tf.jobs.score import score
 from tests import rankers
 from tests.beam import tables
+from tests.beam.docstrings import run_examples
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,13 @@ def test_the_files_in_order_are_the_table_that_one_process_writes(model, logs, t
     tables.assert_same_json(ours.to_pydict()["score"], theirs.to_pydict()["score"], 1e-5)
     assert ours.schema == theirs.schema
     assert all(ours[name].equals(theirs[name]) for name in ("request_id", "item_id", "rank"))
+
+
+def test_the_examples_in_help(model, logs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").symlink_to(model)
+    files.copy(logs[0], "logs")
+    run_examples(jobs)
 
 
 def test_a_second_job_leaves_none_of_the_firsts_files(model, logs, tmp_path):

@@ -102,7 +102,7 @@ def test_fit_keeps_out_of_a_pipelines_folder(tmp_path, capfd):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("command", "module", "extra"), [("run", "tfx", "tfx"), ("noise", "apache_beam", "beam")]
+    ("command", "module", "extra"), [("run", "tensorflow_transform", "tfx"), ("noise", "apache_beam", "beam")]
 )
 def test_a_missing_extra_is_named(command, module, extra, tmp_path):
     words = [command, *files(tmp_path), "--out", str(tmp_path / "noise.json")]

@@ -1,4 +1,4 @@
-"""The rules of publishing, on stand-ins for SavedModels. Tests of `fit` and `run` publish real ones."""
+"""The rules of publishing, on mock SavedModels. Tests of `fit` and `run` publish real ones."""
 
 import datetime
 import itertools
@@ -34,7 +34,7 @@ NARROWER = CONFIG.replace(features={"numeric": []})
 
 
 @pytest.fixture(scope="module", autouse=True)
-def stand_ins():
+def mock_report():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("drem_tf.report.render", lambda results: f"report of {results['name']}")
         yield

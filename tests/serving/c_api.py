@@ -4,6 +4,7 @@ Reads pickled jobs from standard input: (folder, {tensor name: array}, [(tensor 
 """
 
 import ctypes as c
+import functools
 import importlib.util
 import pickle
 import sys
@@ -58,10 +59,16 @@ def tensor(array):
     return made
 
 
-def run(folder, feeds, fetches):
+@functools.cache
+def load(folder):
     graph, tags = call("TF_NewGraph"), (c.c_char_p * 1)(b"serve")
     options = call("TF_NewSessionOptions")
     session = checked("TF_LoadSessionFromSavedModel", options, None, folder.encode(), tags, 1, graph, None)
+    return graph, session
+
+
+def run(folder, feeds, fetches):
+    graph, session = load(folder)
 
     def ends(names):
         parts = [name.encode().split(b":") for name in names]

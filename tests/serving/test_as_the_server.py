@@ -1,3 +1,4 @@
+import itertools
 import json
 import pickle
 import re
@@ -20,6 +21,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 from drem_tf import serving
 from drem_tf.catalog import BACKBONES
+from drem_tf.io import files
 from drem_tf.serving.checks import batch_like_server
 from drem_tf.serving.samples import as_examples, rest_body, sample_request, with_weights
 
@@ -27,19 +29,24 @@ TEMPLATES = resources.files("drem_tf.serving") / "templates"
 
 
 @pytest.mark.slow
-def test_the_c_api_runs_every_backbone_on_a_padded_batch(exported):
+def test_the_c_api_runs_every_backbone_on_a_padded_batch_and_needs_only_the_graph(exported, tmp_path):
+    """On an object store, the server may find a version when only its graph is there."""
     jobs, expected = [], []
     for backbone in BACKBONES:
         ranker, served = exported(backbone, None)
+        files.copy(f"{served.folder}/saved_model.pb", tmp_path / backbone / "saved_model.pb")
+        folders = (
+            [str(tmp_path / backbone), served.folder] if served.steerable else [str(tmp_path / backbone)]
+        )
         calls = [sample_request(ranker.config, items) for items in (3, 1, 8)]
         batch, examples = batch_like_server(calls), np.append(as_examples(calls[0])["examples"], [b"\xff"])
         by_signature = {"serving_default": batch, "explain": batch, "examples": {"examples": examples}}
         if served.steerable:
             by_signature["weighted"] = with_weights(batch, ranker.config, served.heads.weight_vector)
-        for name, inputs in by_signature.items():
+        for folder, (name, inputs) in itertools.product(folders, by_signature.items()):
             signature = served.signatures[name]
             feeds = {tensor.name: inputs[key] for key, tensor in signature.inputs.items()}
-            jobs.append((served.folder, feeds, [(signature.outputs["scores"].name, "float32")]))
+            jobs.append((folder, feeds, [(signature.outputs["scores"].name, "float32")]))
             expected.append(served.run("serving_default", calls[0])["scores"][0])
 
     client = [sys.executable, Path(__file__).with_name("c_api.py")]

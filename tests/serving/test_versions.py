@@ -1,19 +1,14 @@
 import errno
 import json
-import pickle
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
 from drem_tf import serving
 from drem_tf.errors import InputError
 from drem_tf.io import files
-from drem_tf.serving.samples import sample_request
 from tests.rankers import noise_for
 
 
@@ -31,20 +26,6 @@ def test_a_failure_midway_leaves_no_version(exported, tmp_path, monkeypatch):
     assert list(tmp_path.rglob("*")) == [tmp_path / "serving"]
 
 
-@pytest.mark.slow
-def test_the_servers_loader_takes_the_graph_of_a_version_on_a_store_with_no_other_file(
-    exported, copy, tmp_path
-):
-    served = exported()[1]
-    files.copy(copy / "saved_model.pb", alone := tmp_path / "alone/saved_model.pb")
-    request, signature = sample_request(served.config, 5), served.signatures["serving_default"]
-    feeds = {tensor.name: request[name] for name, tensor in signature.inputs.items()}
-    jobs = [(str(alone.parent), feeds, [(signature.outputs["scores"].name, "float32")])]
-    client = [sys.executable, Path(__file__).with_name("c_api.py")]
-    [[scores]] = pickle.loads(subprocess.run(client, input=pickle.dumps(jobs), capture_output=True).stdout)
-    np.testing.assert_allclose(scores, served.run("serving_default", request)["scores"], atol=1e-6)
-
-
 @pytest.fixture
 def copy(exported, tmp_path):
     return Path(shutil.copytree(exported()[1].folder, tmp_path / "model[1]"))
@@ -52,6 +33,13 @@ def copy(exported, tmp_path):
 
 def test_a_model_loads_from_a_path_with_wildcards(copy):
     assert serving.check(copy) == []
+
+
+def test_a_server_that_runs_as_another_user_can_read_every_file(exported, tmp_path):
+    (tmp_path / "usual").touch()
+    for folder in exported()[1].folder, serving.publish(exported()[1].folder, tmp_path / "serving", {}):
+        modes = {path.stat().st_mode for path in Path(folder).rglob("*") if path.is_file()}
+        assert modes == {(tmp_path / "usual").stat().st_mode}
 
 
 def test_a_damaged_model_fails_the_check(copy):

@@ -49,4 +49,4 @@ def progress():
 
 
 def versions(out):
-    return sorted(int(path.name) for path in Path(out, "serving").glob("[!.]*"))
+    return sorted(int(path.name) for path in Path(out, "serving").glob("*"))

@@ -1,19 +1,21 @@
-"""One job is killed three times, each further on, and is then finished by two runs at once."""
+"""One job is stopped three times, each further on, and is then finished by two runs at once."""
 
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from drem_tf import serving
 from drem_tf.config import Config
+from drem_tf.serving import versions
 from tests.beam import tables
 from tests.tfx_pipeline import runs
 from tests.tfx_pipeline.runs import DATA_STEPS
-from tfx_pipeline import runner
+from tfx_pipeline import runner, tf_examples
 
 pytestmark = pytest.mark.slow
 
@@ -25,23 +27,44 @@ training = { epochs = 4, patience = 4 }
 """
 
 
+class Stopped(BaseException):
+    pass
+
+
 def test_no_finished_step_is_redone_and_no_partial_model_is_served(tmp_path):
-    data, out = tables.write(tables.small_logs()[0], tmp_path / "logs"), tmp_path / "out"
+    data, out = tables.write(tables.small_logs(600)[0], tmp_path / "logs"), tmp_path / "out"
     (config := tmp_path / "config.toml").write_text(TOML)
 
-    def killed_after(function, count):
-        arguments = [function, count, "run", "--data", data, "--config", config, "--out", out]
-        command = [sys.executable, "-m", "tests.tfx_pipeline.doomed", *map(str, arguments)]
-        ended = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-        assert ended.returncode == -signal.SIGKILL, ended.stderr
-        assert not serving.latest(out / "serving")
-        return ended.stderr
+    def stopped_after(module, name):
+        function = getattr(module, name)
 
-    killed_after("tfx_pipeline.tf_examples:write", 2)
-    killed_after("drem_tf.training.checkpoint:save", 2)
-    progress = killed_after("drem_tf.serving.versions:_assemble", 1)
+        def fatal(*arguments):
+            function(*arguments)
+            raise Stopped
+
+        with mock.patch.object(module, name, fatal), runs.progress() as lines, pytest.raises(Stopped):
+            runner.run(data, config, out)
+        return " ".join(lines)
+
+    stopped_after(tf_examples, "write")
+    arguments = [
+        "drem_tf.training.checkpoint:save",
+        2,
+        "run",
+        "--data",
+        data,
+        "--config",
+        config,
+        "--out",
+        out,
+    ]
+    command = [sys.executable, "-m", "tests.tfx_pipeline.doomed", *map(str, arguments)]
+    killed = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    progress = stopped_after(versions, "_assemble")
     assert "Resuming after epoch 2" in progress
     assert "Epoch 2" not in progress
+    assert not runs.in_use(out)
     assert runs.executed(out) == [set(), DATA_STEPS, {"Trainer", "Evaluator"}]
 
     with ThreadPoolExecutor(2) as pool:

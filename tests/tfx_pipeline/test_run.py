@@ -22,6 +22,7 @@ from drem_tf.errors import InputError
 from drem_tf.models import Ranker
 from drem_tf.noise import NoiseModel, measure_noise
 from tests.beam import tables
+from tests.beam.docstrings import run_examples
 from tests.tfx_pipeline import runs
 from tests.tfx_pipeline.runs import DATA_STEPS, MODEL_STEPS
 from tfx_pipeline import runner, tf_examples
@@ -137,9 +138,10 @@ def test_an_unchanged_rerun_is_cached_and_pushes_nothing(first, again):
     assert runs.in_use(first.out) == before
 
 
-def test_an_emptied_serving_folder_is_filled_again_from_the_cache(first, again):
+def test_the_example_in_help_fills_an_emptied_serving_folder_from_the_cache(first, again, monkeypatch):
     shutil.rmtree(first.out / "serving")
-    assert again().model == first.outcome.model
+    monkeypatch.chdir(first.out.parent)
+    run_examples(runner, config=first.config)
     assert runs.executed(first.out)[-1] == {"Pusher"}
 
 

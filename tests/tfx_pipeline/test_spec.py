@@ -18,9 +18,10 @@ from drem_tf import serving
 from drem_tf.cli.main import main
 from drem_tf.errors import InputError
 from tests.beam import tables
+from tests.beam.docstrings import run_examples
 from tests.tfx_pipeline.runs import DATA_STEPS, MODEL_STEPS
+from tfx_pipeline import pipeline, step
 from tfx_pipeline import spec as specs
-from tfx_pipeline import step
 
 TOML = """
 data.request = "id"
@@ -82,6 +83,12 @@ def test_a_mistake_writes_no_spec(tmp_path, name, resources, message):
     with pytest.raises(InputError, match=message):
         specs.write(tmp_path, config, tmp_path, tmp_path / name, "image")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("module", [pipeline, specs])
+def test_the_examples_in_help(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples(module)
 
 
 def orchestrate(spec, store, pod):

@@ -10,11 +10,11 @@ from tfx.v1.dsl.components import BeamComponentParameter, InputArtifact, OutputA
 from tfx.v1.types import standard_artifacts as standard
 
 from beam.noise import WriteNoiseStatistics, read_statistics
-from drem_tf import serving
 from drem_tf.config import Config
 from drem_tf.data.requests import Requests
 from drem_tf.evaluation.gate.prediction_checks import stopped_working
-from drem_tf.noise import NoiseModel, NoiseStatistics, estimate
+from drem_tf.jobs.gating import stored_noise
+from drem_tf.noise import NoiseStatistics, estimate
 from tfx_pipeline import artifacts, noise_window, progress, references, tf_examples
 from tfx_pipeline.components import example_gen
 
@@ -59,7 +59,7 @@ def NoiseGen(
         today = artifacts.read_json(examples.uri, example_gen.SOURCE)["day"]
         served = references.resolve(incumbent)
         if served:  # The gate sees only the merged noise, in which one bad day can hide.
-            faults = stopped_working(model, NoiseModel.from_dict(serving.read_extra(served, NOISE)), settings)
+            faults = stopped_working(model, stored_noise(served), settings)
         if days := noise_window.earlier_days(today, window, out, settings, served):
             log.info("Merging the noise statistics of %s", ", ".join(days))
             merged = functools.reduce(NoiseStatistics.merge, map(read_statistics, days.values()), own)

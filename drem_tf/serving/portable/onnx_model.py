@@ -1,5 +1,7 @@
 """The default model as an ONNX graph that scores one request."""
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -55,7 +57,8 @@ def _add_scores(xp: Nodes, config: Config, heads: FittedHeads, output: str) -> N
     numbers = xp.add("ConcatFromSequence", columns, axis=0, new_axis=1)
     values = xp.add("Gather", numbers, np.arange(tasks)) if len(ranges) > tasks else numbers
 
-    logits, x = model.head_logits(xp, values, _feature_effects(xp, heads, numbers))
+    effects = [*_category_effects(xp, heads), *_bin_effects(xp, heads, numbers)]
+    logits, x = model.head_logits(xp, values, functools.reduce(operator.add, effects) if effects else None)
     if heads.mix == "item":
         terms = model.item_terms(xp, logits, x)
     else:
@@ -68,27 +71,27 @@ def _add_scores(xp: Nodes, config: Config, heads: FittedHeads, output: str) -> N
     xp.add("Where", invalid, interface.NO_SCORE, xp.add("MatMul", heads.weight_vector, terms), name=output)
 
 
-def _feature_effects(xp: Nodes, heads: FittedHeads, numbers: Value) -> Value | None:
-    """[K, N] what the features add to the heads, or None if there are none."""
-    bins, tables = heads.features.edges, heads.transposed.tables
-    # A number starts at its row for missing values. The first category's table takes those rows in.
-    start = sum((tables[name][0] for name in bins), np.zeros(len(heads.kinds), np.float32))
-    rows: list[Value] = []
+def _category_effects(xp: Nodes, heads: FittedHeads) -> list[Value]:
+    """[K, N] what the categorical features add to the heads, if there are any."""
+    rows = []
     for name, vocabulary in heads.features.vocabularies.items():
         entries: dict[str, Any] = {
             "keys_strings": ["", *vocabulary],
-            "values_int64s": range(len(tables[name])),
+            "values_int64s": range(len(vocabulary) + 1),
         }
         codes = xp.add("LabelEncoder", Value(xp, name), domain=_ML, default_int64=0, **entries)
-        rows.append(xp.add("Gather", tables[name] if rows else tables[name] + start, codes))
-    effects = xp.add("Transpose", xp.add("Sum", *rows)) if rows else None
-    if not bins:
-        return effects
+        rows.append(xp.add("Gather", heads.transposed.tables[name], codes))
+    return [xp.add("Transpose", xp.add("Sum", *rows))] if rows else []
 
-    # ONNX has no sorted search, so each edge that a number reaches adds the step to the next bin's row.
-    # NaN reaches no edge, not even the first.
-    edges = np.concatenate([[-np.inf, *edges] for edges in bins.values()]).astype(np.float32)
-    columns = np.repeat(len(heads.kinds) + np.arange(len(bins)), [len(e) + 1 for e in bins.values()])
-    reached = xp.floats(xp.add("Gather", numbers, columns) >= edges[:, None])
-    steps = np.concatenate([np.diff(tables[name], axis=0) for name in bins])
-    return xp.add("Gemm", steps.T, reached, effects or start[:, None])
+
+def _bin_effects(xp: Nodes, heads: FittedHeads, numbers: Value) -> list[Value]:
+    """The same for numeric features. ONNX has no sorted search, so each edge reached adds a step."""
+    features, tables = heads.features.edges, heads.transposed.tables
+    if not features:
+        return []
+    # NaN reaches no edge, not even the first, and so stays at the row for missing values.
+    edges = np.concatenate([[-np.inf, *edges] for edges in features.values()]).astype(np.float32)
+    rows = np.repeat(len(heads.kinds) + np.arange(len(features)), [len(e) + 1 for e in features.values()])
+    reached = xp.floats(xp.add("Gather", numbers, rows) >= edges[:, None])
+    steps = np.concatenate([np.diff(tables[name], axis=0) for name in features])
+    return [xp.matmul(reached, steps) + np.sum([tables[name][0] for name in features], 0)[:, None]]

@@ -58,13 +58,17 @@ def roots(server, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(roots, tmp_path_factory):
-    for day in DAYS:
+    def run(root, day):
         with pytest.MonkeyPatch.context() as patch:
             for name in ("HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"):  # Each day runs on a new machine.
                 patch.setenv(name, str(tmp_path_factory.mktemp("machine")))
-            for root in roots:
-                inputs = ["--data", f"{root}/logs/{day}", "--config", f"{roots[1]}/config.toml"]
-                drem("run", *inputs, "--out", f"{root}/ranker", "--window", 7, "--force")
+            inputs = ["--data", f"{root}/logs/{day}", "--config", f"{roots[1]}/config.toml"]
+            drem("run", *inputs, "--out", f"{root}/ranker", "--window", 7, "--force")
+
+    run(roots[0], DAYS[0])
+    files.copy(f"{roots[0]}/ranker", f"{roots[1]}/ranker")
+    for root in roots:
+        run(root, DAYS[1])
     return roots
 
 
