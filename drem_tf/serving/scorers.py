@@ -6,7 +6,7 @@ and the lookup `tables` that the SavedModel must hold.
 
 import functools
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from drem_tf import ops
 from drem_tf.feedback import FittedHeads
-from drem_tf.models.encoder import EncodedItems, Encoder
+from drem_tf.models.encoder import EncodedItems
 from drem_tf.models.ranker import Ranker
 from drem_tf.serving import interface
 from drem_tf.serving.inputs import CheckedInputs
@@ -51,7 +51,9 @@ class HeadsScorer:
         self.tables: list[tf.lookup.StaticHashTable] = []
         for name, effects in heads.transposed.tables.items():
             if name in heads.features.vocabularies:
-                self.tables.append(_lookup_table(["", *heads.features.vocabularies[name]], 0))
+                keys = ["", *heads.features.vocabularies[name]]
+                entries = tf.lookup.KeyValueTensorInitializer(keys, tf.range(len(keys)))
+                self.tables.append(tf.lookup.StaticHashTable(entries, default_value=0))
                 find_row = self.tables[-1].lookup
             else:
                 # NaN is below no edge, and so lands past the last bin. The row for missing values goes there.
@@ -110,14 +112,8 @@ class NetworkScorer:
     """Any other model, through its Keras layers."""
 
     def __init__(self, ranker: Ranker) -> None:
-        self._ranker = ranker
-        self.tables: list[tf.lookup.StaticHashTable] = []
-        self._encoder = Encoder(ranker.config, ranker.statistics, make_lookup=self._make_lookup)
+        self._ranker, self.tables = ranker, list(ranker.encoder.tables)
         self._constants = [(weight, tf.constant(weight.numpy())) for weight in ranker.weights]
-
-    def _make_lookup(self, keys: list[str], first: int) -> Any:
-        self.tables.append(_lookup_table(keys, first))
-        return self.tables[-1].lookup
 
     def score(self, batch: CheckedInputs) -> tuple[tf.Tensor, CheckedInputs]:
         """[B, L] scores, and the batch less the requests that have a score which is not finite."""
@@ -143,17 +139,12 @@ class NetworkScorer:
 
     def _items(self, batch: CheckedInputs) -> EncodedItems:
         numbers = zip(interface.ranges(self._ranker.config), tf.unstack(batch.numbers), strict=True)
-        return self._encoder({**dict(numbers), **batch.texts}, batch.mask)
+        return self._ranker.encoder({**dict(numbers), **batch.texts}, batch.mask)
 
     @tf.function(autograph=False)  # The signatures share one trace of it.
     def _rank(self, items: EncodedItems) -> tf.Tensor:
         with keras.StatelessScope(self._constants):
             return self._ranker.rank(items)
-
-
-def _lookup_table(keys: list[str], first: int) -> tf.lookup.StaticHashTable:
-    entries = tf.lookup.KeyValueTensorInitializer(keys, tf.range(first, first + len(keys)))
-    return tf.lookup.StaticHashTable(entries, default_value=first)
 
 
 def _bins(edges: list[float], values: tf.Tensor) -> tf.Tensor:
