@@ -13,7 +13,7 @@ from tests.rankers import noise_for
 
 
 def test_a_failure_midway_leaves_no_version(exported, tmp_path, monkeypatch):
-    write = files.write
+    folder, write = exported()[1].folder, files.write
 
     def until_the_disk_fills(path, content):
         if "noise" in path:
@@ -22,7 +22,7 @@ def test_a_failure_midway_leaves_no_version(exported, tmp_path, monkeypatch):
 
     monkeypatch.setattr(files, "write", until_the_disk_fills)
     with pytest.raises(InputError, match="no space left"):
-        serving.publish(exported()[1].folder, tmp_path / "serving", {})
+        serving.publish(folder, tmp_path / "serving", {})
     assert list(tmp_path.rglob("*")) == [tmp_path / "serving"]
 
 
