@@ -37,6 +37,7 @@ def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[in
         yield 0, table
         return
     keys = hash_text(cells.to_array(table[config.data.request_id]))
+    _refuse_long_requests(keys, table, config)
     # floor(shards * key / 2**64), from the key's upper half. NumPy sorts the smallest integers fastest.
     shard_of = (keys >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)
     shard_of = shard_of.astype(np.min_scalar_type(shards))
@@ -45,10 +46,7 @@ def partition(table: pa.Table, config: Config, shards: int) -> Iterator[tuple[in
     for shard, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])):
         # A slice of one sorted table would be pickled with the whole table's buffers.
         if len(rows):
-            part = table.take(rows)
-            if len(rows) > MAX_ITEMS:
-                _refuse_long_requests(keys[rows], part, config)
-            yield shard, part
+            yield shard, table.take(rows)
 
 
 def group(table: pa.Table, config: Config) -> Requests:
@@ -113,10 +111,12 @@ def _break_ties(order: np.ndarray, keys: np.ndarray, table: pa.Table) -> np.ndar
 
 def _refuse_long_requests(keys: np.ndarray, table: pa.Table, config: Config) -> None:
     """Stops at a huge request before the rest of it is read into one shard."""
-    ordered = np.sort(keys)
-    for key in ordered[MAX_ITEMS:][ordered[MAX_ITEMS:] == ordered[:-MAX_ITEMS]][:1]:
-        rows = np.flatnonzero(keys == key)
-        raise _too_long(table[config.data.request_id][int(rows[0])], len(rows), config)
+    # Counting by the keys' last bits is far quicker than sorting, and nearly always leaves nothing to sort.
+    buckets = keys.astype(np.uint16)
+    suspects, counts = np.unique(keys[(np.bincount(buckets) > MAX_ITEMS)[buckets]], return_counts=True)
+    if counts.max(initial=0) > MAX_ITEMS:
+        row = int(np.argmax(keys == suspects[counts.argmax()]))
+        raise _too_long(table[config.data.request_id][row], int(counts.max()), config)
 
 
 def _too_long(request: pa.Scalar, rows: int, config: Config) -> InputError:

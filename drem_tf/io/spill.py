@@ -34,13 +34,13 @@ class Spill:
     """Tables set aside under keys, and arrays under numbers. Several threads may use it at once.
 
     Args:
-        on_disk: Whether they go to a temporary file, or else stay in memory.
+        on_disk: Whether there is a temporary file. Without one, it holds only tables, in memory.
     """
 
     def __init__(self, on_disk: bool = True) -> None:
         self._file = _temporary_file(self) if on_disk else None
         self._tables: dict[Any, list] = defaultdict(list)
-        self._arrays: list = []
+        self._arrays: list[tuple[tuple[int, int], np.dtype, tuple[int, ...]]] = []
         self._lock = threading.Lock()
 
     def add(self, key: Any, table: pa.Table) -> None:
@@ -51,11 +51,9 @@ class Spill:
     def get(self, key: Any) -> pa.Table:
         """All that was added under the key, in order."""
         parts = self._tables[key]
-        return (
-            deserialize(pa.py_buffer(self._read(*part)) for part in parts)
-            if self._file
-            else pa.concat_tables(parts)
-        )
+        if not self._file:
+            return pa.concat_tables(parts)
+        return deserialize(pa.py_buffer(self._read(*part)) for part in parts)
 
     def keys(self) -> list:
         """The keys in use, sorted."""
@@ -64,13 +62,11 @@ class Spill:
     def store(self, array: np.ndarray) -> int:
         """Sets an array of numbers aside, and returns the number that `load` takes."""
         with self._lock:
-            self._arrays.append((self._write(array), array.dtype, array.shape) if self._file else array)
+            self._arrays.append((self._write(array), array.dtype, array.shape))
             return len(self._arrays) - 1
 
     def load(self, number: int) -> np.ndarray:
         """The array for which `store` returned `number`."""
-        if not self._file:
-            return self._arrays[number]
         place, dtype, shape = self._arrays[number]
         return self._read(*place).view(dtype).reshape(shape)
 

@@ -18,9 +18,19 @@ ORDERS = {
 NUMBER = "number"
 
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")
-_CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "T%H:%M:%S")
+_UNAMBIGUOUS = (*_NAMED_MONTHS, "%Y%m%dT%H%M%S")
+# DuckDB expressions for the seconds since 1970 of the text `t`. PATTERNS is a list of strptime patterns.
 _ISO = r"""CASE WHEN regexp_matches(t, '^\d{4}[-/.]')
-    THEN try_cast(replace(t[:8], '.', '-') || t[9:] AS TIMESTAMPTZ) END"""
+    THEN epoch(try_cast(replace(t[:8], '.', '-') || t[9:] AS TIMESTAMPTZ)) END"""
+_BY_PATTERN = "epoch(try_strptime(t, PATTERNS)::TIMESTAMPTZ)"
+# A pattern that fails is slow, so the date and the clock are parsed apart, and not in every combination.
+_ISO_OR_BY_DATE = r"""coalesce(
+    iso,
+    epoch(try_strptime(regexp_replace(t, '[ T]\d+:.*', ''), PATTERNS)) + CASE WHEN contains(t, ':')
+        THEN epoch(try_strptime(
+            regexp_extract(t, '\d+:.*'), ['%H:%M:%S', '%H:%M', '%H:%M:%S.%f', '%I:%M:%S %p', '%I:%M %p']
+        )::TIME) ELSE 0 END
+)"""
 _ADVICE = 'Set data.time_format to "DMY", "MDY" or "YMD", or to a pattern such as "%d/%m/%Y %H:%M".'
 
 
@@ -45,7 +55,7 @@ def to_times(values: pa.Array, decimal: str | None, time_format: str | None) -> 
         texts = pc.replace_substring_regex(texts, r"^(\d(\d\d)+)$", r"0\1")
         if pa.types.is_floating(values.type):
             texts = pc.replace_substring_regex(texts, r"^(\d+\.\d)$", r"\10")
-        readings = _parse(texts, "NULL", [[time_format]])
+        readings = _parse(texts, _BY_PATTERN, [[time_format]])
         # The pattern may be meant for the table's other files.
         if numbers is not None and np.isnan(readings).all():
             return numbers
@@ -145,28 +155,22 @@ def _distinct(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def _parse_dates(texts: pa.Array, orders: list[str]) -> np.ndarray:
     """[orders, texts] seconds, or NaN where a text is no time in that order."""
-    named, *by_order = (
-        [date + clock for date in dates for clock in _CLOCKS]
-        for dates in (_NAMED_MONTHS, *(ORDERS[order] for order in orders))
-    )
-    unambiguous = f"coalesce({_ISO}, try_strptime(t, {[*named, '%Y%m%dT%H%M%S']}))"
-    return _parse(texts, unambiguous, by_order)
+    return _parse(texts, _ISO_OR_BY_DATE, [[*ORDERS[order], *_UNAMBIGUOUS] for order in orders])
 
 
-def _parse(texts: pa.Array, known: str, patterns: list[list]) -> np.ndarray:
-    """[lists of patterns, texts] seconds since 1970, by the SQL `known` or else by any pattern of a list."""
+def _parse(texts: pa.Array, expression: str, patterns: list[list]) -> np.ndarray:
+    """[lists of patterns, texts] the value of `expression` with each list."""
     import duckdb
 
     readings = (
-        f"epoch(coalesce(known, try_strptime(t, getvariable('patterns')[{at + 1}])::TIMESTAMPTZ))"
-        for at in range(len(patterns))
+        expression.replace("PATTERNS", f"getvariable('patterns')[{at + 1}]") for at in range(len(patterns))
     )
     with sql.connect() as database:
         database.execute("SET VARIABLE patterns = ?", [patterns])
         try:
-            rows = sql.relation(database, pa.table({"t": texts})).select(f"t, {known}::TIMESTAMPTZ AS known")
-            return np.stack(
-                [column.to_numpy() for column in rows.select(", ".join(readings)).to_arrow_table()]
+            table = (
+                sql.relation(database, pa.table({"t": texts})).select(", ".join(readings)).to_arrow_table()
             )
+            return np.stack([column.to_numpy() for column in table.columns])
         except duckdb.InvalidInputException as error:
             raise InputError(f"data.time_format cannot be used. {error}") from error

@@ -1,3 +1,6 @@
+import functools
+
+import keras
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -43,7 +46,11 @@ def test_history_comes_from_before_the_two_weeks(tmp_path, log):
     assert rows.user_likes.tolist() == rows.user_id.map(log[:500].groupby("user_id").is_like.sum()).tolist()
 
 
-def test_no_prediction_depends_on_its_own_user_or_the_test_week(tmp_path, log):
+def test_no_prediction_depends_on_its_own_user_or_the_test_week(tmp_path, monkeypatch, log):
+    # Four steps take less time to run than to trace.
+    monkeypatch.setattr(
+        keras.Model, "compile", functools.partialmethod(keras.Model.compile, run_eagerly=True)
+    )
     download(tmp_path, log)
     data, config = job.prepare(tmp_path, tmp_path / "out", seed=1)
     changed = (log.date == 20220503) | (log.date == 20220426) & (log.user_id == 7)

@@ -10,7 +10,6 @@ LOGS = logs(120)
 USERS = LOGS.text("user_id").to_numpy(zero_copy_only=False)
 
 
-@hypothesis.settings(max_examples=20)
 @hypothesis.given(st.integers(1, 12), st.integers(1, 6), st.integers(0, 100))
 def test_a_vocabulary_counts_users_however_the_rows_are_chunked(chunks, least, seed):
     config = LOGS.config.replace(features={"min_count": least})

@@ -164,11 +164,11 @@ def test_paths_that_cannot_work_are_refused_by_cause(tmp_path):
         files.exists("nowhere://bucket/a")
 
 
-@pytest.mark.parametrize("on_disk", [False, True])
-def test_a_spill_gives_back_what_it_took(on_disk):
-    store = spill.Spill(on_disk)
+def test_a_spill_gives_back_what_it_took():
+    store = spill.Spill()
     store.add("a", pa.table({"x": [1]}))
     number = store.store(np.eye(2))
+    assert len(store.get("a")) == 1  # Reading does not move the place of the next write.
     store.add("a", pa.table({"x": [2]}))
     assert store.get("a").to_pydict() == {"x": [1, 2]}
     np.testing.assert_array_equal(store.load(number), np.eye(2))
