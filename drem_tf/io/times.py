@@ -168,9 +168,8 @@ def _parse(texts: pa.Array, expression: str, patterns: list[list]) -> np.ndarray
     with sql.connect() as database:
         database.execute("SET VARIABLE patterns = ?", [patterns])
         try:
-            table = (
-                sql.relation(database, pa.table({"t": texts})).select(", ".join(readings)).to_arrow_table()
-            )
+            rows = sql.relation(database, pa.table({"t": texts})).select(f"t, {_ISO} AS iso")
+            table = rows.select(", ".join(readings)).to_arrow_table()
             return np.stack([column.to_numpy() for column in table.columns])
         except duckdb.InvalidInputException as error:
             raise InputError(f"data.time_format cannot be used. {error}") from error
