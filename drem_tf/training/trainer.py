@@ -68,7 +68,7 @@ def train(
     return ranker, fitted.history
 
 
-def for_reading(config: Config) -> Config:
+def without_unused_columns(config: Config) -> Config:
     """`config` without the columns that only the split, the noise estimate and the report read."""
     return config.replace(
         data={"split": None, "time": None, "item": None, "propensity": None},

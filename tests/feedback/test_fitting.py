@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import hypothesis
 import numpy as np
@@ -43,6 +44,13 @@ def test_an_items_score_ignores_its_neighbours_unless_the_request_mix_is_chosen(
     for model, moves in (heads, False), (fit(logs(), "feedback_request").heads, True):
         change = model(LOGS.with_logits(logits)) - model(LOGS.with_logits(LOGS.logits))
         assert (abs(change[1]) > 1e-4) == moves
+
+
+def test_two_models_give_their_own_expected_feedback_on_one_chunk(heads):
+    c = heads.coefficients
+    higher, expected = replace(heads, coefficients=c._replace(shift=c.shift + 1)), heads.expected(LOGS)
+    assert (higher.expected(LOGS) > expected).all()
+    np.testing.assert_array_equal(heads.expected(LOGS), expected)
 
 
 def test_tiny_probabilities_keep_their_order(heads):

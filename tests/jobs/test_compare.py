@@ -46,7 +46,7 @@ def test_a_row_is_the_mean_of_its_stored_models_on_the_test_requests(compared):
 
 def test_the_result_prints_briefly_and_holds_the_formulas(compared):
     results = compared[1]
-    frame = results.to_frame()
+    frame = results.table()
     assert {"expected value", "searched formula", "production score"} < set(frame.index)
     assert frame.loc["feedback", "mean"] == results["measures"]["feedback_gauc"]["rows"]["feedback"]["mean"]
     assert len(repr(results).splitlines()) == len(frame) + 1

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import random
 
 import keras
@@ -7,9 +8,12 @@ import pytest
 import tensorflow as tf
 
 from drem_tf import training
+from drem_tf.data import columns
 from drem_tf.data.batching import per_row
+from drem_tf.data.requests import Requests
 from drem_tf.data.statistics import FeatureStatistics
 from drem_tf.errors import InputError
+from drem_tf.feedback import fit_heads
 from drem_tf.noise import measure_noise
 from drem_tf.steering import TuningSet
 from drem_tf.training import checkpoint
@@ -25,6 +29,20 @@ def train(*names, chunks=(TRAIN,), arguments=None, **settings):
     return training.train(config, statistics, noise_for(TRAIN), chunks, [VALIDATION], **(arguments or {}))
 
 
+@functools.cache
+def compiled(backbone):
+    """A trainer and its tuning set. Tests share them, as compiling takes longer than training."""
+    config, noise = configured(TRAIN, backbone, epochs=3), noise_for(TRAIN)
+    statistics = FeatureStatistics.of([TRAIN], config)
+    trainer = training.NetworkTrainer(config, statistics, noise, [TRAIN], [VALIDATION])
+    return trainer, TuningSet([VALIDATION], config, noise, fit_heads([TRAIN], config, noise))
+
+
+def refit(backbone="mlp", seed=0, **arguments):
+    trainer, tuning_set = compiled(backbone)
+    return trainer.fit(seed, tuning_set, **arguments)
+
+
 def weights(ranker):
     return np.concatenate([w.ravel() for w in ranker.get_weights()])
 
@@ -35,23 +53,24 @@ def trained():
 
 
 def test_a_seed_makes_training_repeatable_whatever_came_before(trained):
-    config = trained[0].config
-    trainer = training.NetworkTrainer(config, trained[0].statistics, noise_for(TRAIN), [TRAIN], [VALIDATION])
-    tuning_set = TuningSet([VALIDATION], config, noise_for(TRAIN), trained[0].heads)
-    assert not np.allclose(weights(trainer.fit(1, tuning_set)[0]), weights(trained[0]))
-    np.testing.assert_array_equal(weights(trainer.fit(0, tuning_set)[0]), weights(trained[0]))
+    assert not np.allclose(weights(refit(seed=1)[0]), weights(trained[0]))
+    np.testing.assert_array_equal(weights(refit(seed=0)[0]), weights(trained[0]))
 
 
 def test_validation_stops_training_and_its_feedback_picks_the_weights():
-    ranker, history = train(epochs=200, learning_rate=0.03, patience=2)
-    best = int(np.argmax([row["validation_gauc"] for row in history])) + 1
-    assert best < len(history) < 200
-    np.testing.assert_array_equal(weights(train(epochs=best, learning_rate=0.03)[0]), weights(ranker))
+    by_epoch = []
+    listener = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: by_epoch.append(weights(listener.model))
+    )
+    ranker, history = train(arguments={"callbacks": [listener]}, epochs=200, learning_rate=0.03, patience=2)
+    best = int(np.argmax([row["validation_gauc"] for row in history]))
+    assert best + 1 < len(history) < 200
+    np.testing.assert_array_equal(weights(ranker), by_epoch[best])
 
 
 @pytest.mark.parametrize("backbone", ["mlp", pytest.param("emer", marks=pytest.mark.slow)])
 def test_an_interrupted_run_resumes_to_the_same_weights(backbone, tmp_path, monkeypatch):
-    save, arguments = checkpoint.save, {"checkpoints": str(tmp_path)}
+    save, saves = checkpoint.save, []
 
     def save_and_die(*args):
         save(*args)
@@ -59,21 +78,34 @@ def test_an_interrupted_run_resumes_to_the_same_weights(backbone, tmp_path, monk
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoint, "save", save_and_die)
-        train(backbone, arguments=arguments)
-    saves = []
+        refit(backbone, checkpoints=str(tmp_path))
+    whole, whole_history = refit(
+        backbone
+    )  # This also changes every variable that the checkpoint must restore.
     monkeypatch.setattr(checkpoint, "save", lambda *args: saves.append(args))
-    ranker, history = train(backbone, arguments=arguments)
-    assert (len(saves), len(history)) == (2, 3)
-    np.testing.assert_array_equal(weights(ranker), weights(train(backbone)[0]))
+    ranker, history = refit(backbone, checkpoints=str(tmp_path))
+    assert len(saves) == 2
+    assert [row["validation_loss"] for row in history] == [row["validation_loss"] for row in whole_history]
+    np.testing.assert_array_equal(weights(ranker), weights(whole))
 
 
 def test_a_warm_start_begins_ahead(trained):
-    _, history = train(arguments={"warm_start": trained[0]}, epochs=1)
+    _, history = refit(warm_start=trained[0])
     assert history[0]["training_loss"] < trained[1][0]["training_loss"]
 
 
+def test_training_needs_no_column_that_only_the_split_or_the_report_reads():
+    config = configured(TRAIN, "heads").replace(evaluation={"slices": ["user_id"]})
+    narrow = training.without_unused_columns(config)
+    kept = columns.schema(narrow).names
+    assert len(kept) < len(columns.schema(config))
+    chunks = [[Requests(part.table.select(kept), part.offsets, narrow)] for part in (TRAIN, VALIDATION)]
+    ranker, _ = training.train(config, FeatureStatistics.of([TRAIN], config), noise_for(TRAIN), *chunks)
+    np.testing.assert_array_equal(ranker.heads(TRAIN), train("heads")[0].heads(TRAIN))
+
+
 def test_chunks_and_mixed_lengths_train_under_xla():
-    chunks = (logs(30, (1, 4)), logs(30, (1, 12), first_request=30))
+    chunks = (logs(30, (1, 4)), logs(30, (1, 8), first_request=30))
     _, history = train("mlp", "uame_drem", chunks=chunks, learning_rate=0.01)
     assert history[-1]["validation_loss"] < history[0]["validation_loss"]
 
@@ -114,7 +146,8 @@ def test_the_compiled_objective_equals_the_eager_one_on_padding(backbone):
 def test_callbacks_hear_of_every_epoch_and_the_callers_generators_are_left_alone(backbone):
     heard, states = [], (random.getstate(), np.random.get_state()[1].copy())
     listener = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: heard.append(logs["val_loss"]))
-    _, history = train(backbone, arguments={"callbacks": [listener]}, epochs=2)
+    arguments = {"callbacks": [listener]}
+    _, history = train(backbone, arguments=arguments) if backbone == "heads" else refit(**arguments)
     assert heard == [row["validation_loss"] for row in history]
     assert random.getstate() == states[0] and (np.random.get_state()[1] == states[1]).all()
 

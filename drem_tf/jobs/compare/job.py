@@ -53,12 +53,12 @@ def compare(
         strengths: Standard deviations of noise that is added to the inputs at test time.
 
     Returns:
-        The content of comparison.json, as a dict that prints briefly and has `to_frame` and `plot`.
+        The content of comparison.json, as a dict that prints briefly and has `table` and `plot`.
 
     Example:
         >>> logs = drem_tf.simulate(300, tasks=2)
         >>> compared = drem_tf.compare(logs.table, logs.config, "comparison", ["feedback"], budget=1)
-        >>> compared.to_frame().index[:3].tolist()
+        >>> compared.table().index[:3].tolist()
         ['feedback', 'sum of logits', 'product formula']
     """
     config = Config.of(config)

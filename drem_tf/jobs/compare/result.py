@@ -19,12 +19,12 @@ class Comparison(dict[str, Any]):
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(float_format="{:.4f}".format)
+        return self.table().to_html(float_format="{:.4f}".format)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
-    def to_frame(self, measure: str | None = None) -> Any:
+    def table(self, measure: str | None = None) -> Any:
         """A DataFrame with a row for each method and formula.
 
         Args:
@@ -47,19 +47,16 @@ class Comparison(dict[str, Any]):
         """A Matplotlib figure of each method's lead over the first, with its interval.
 
         Args:
-            measure: As for `to_frame`.
+            measure: As for `table`.
         """
-        from matplotlib.figure import Figure
+        from drem_tf.report import figures
 
         chosen = self._measure(measure)
-        names, rows = list(chosen["rows"])[::-1], list(chosen["rows"].values())[::-1]
-        figure = Figure((6.5, 1.2 + 0.3 * len(rows)), layout="constrained")
-        axes = figure.subplots()
-        margins = [(row["interval"][1] - row["interval"][0]) / 2 for row in rows]
-        axes.errorbar([row["lead"] for row in rows], names, xerr=margins, fmt="o")
-        axes.axvline(0, color="grey", linewidth=1)
-        axes.set_xlabel(f"{chosen['title']}: lead over {self['reference']}")
-        return figure
+        rows = [
+            (name, row["lead"], (row["interval"][1] - row["interval"][0]) / 2)
+            for name, row in chosen["rows"].items()
+        ]
+        return figures.leads(rows, f"{chosen['title']}: lead over {self['reference']}")
 
     def _measure(self, name: str | None) -> dict[str, Any]:
         measures = self["measures"]
