@@ -1,6 +1,6 @@
 """The one path from raw columns to numbers, in training and in serving."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -28,38 +28,25 @@ def standardise(values: tf.Tensor, names: Iterable[str], statistics: FeatureStat
     return (values - means) * (1 / np.where(deviations > 1e-4, deviations, np.float32(1)))
 
 
-Lookup = Callable[[tf.Tensor], tf.Tensor]
-
-
 class Encoder:
     """Looks up categories and bins numbers. It has no weights, and stays outside XLA, which has no strings.
 
     All categorical features share one table. Each has a row for missing and unseen values, followed by a row
     per value of its vocabulary. With `bins_as_categories`, the numeric features follow in the same way.
     Otherwise a number becomes its bin's number, standardised, so that its unit and outliers do not matter.
-    `make_lookup(keys, first)` numbers the keys from `first`, and gives `first` for any other string.
     """
 
     def __init__(
-        self,
-        config: Config,
-        statistics: FeatureStatistics,
-        bins_as_categories: bool = False,
-        make_lookup: Callable[[list[str], int], Lookup] | None = None,
+        self, config: Config, statistics: FeatureStatistics, bins_as_categories: bool = False
     ) -> None:
         self._config, self._statistics, self._bins_as_categories = config, statistics, bins_as_categories
         self.rows: list[tuple[str, str]] = []  # the feature and the value of each categorical row
         self.tables: list[tf.lookup.StaticHashTable] = []  # from values to rows, for each such feature
-        self._lookups = []
         for name in config.features.categorical:
-            values = ["", *statistics.vocabularies[name]]
-            self._lookups.append((make_lookup or self._add_table)(values, len(self.rows)))
+            values, first = ["", *statistics.vocabularies[name]], len(self.rows)
+            entries = tf.lookup.KeyValueTensorInitializer(values, tf.range(first, first + len(values)))
+            self.tables.append(tf.lookup.StaticHashTable(entries, default_value=first))
             self.rows += [(name, value) for value in values]
-
-    def _add_table(self, keys: list[str], first: int) -> Lookup:
-        entries = tf.lookup.KeyValueTensorInitializer(keys, tf.range(first, first + len(keys)))
-        self.tables.append(tf.lookup.StaticHashTable(entries, default_value=first))
-        return self.tables[-1].lookup
 
     def __call__(self, columns: Mapping[str, tf.Tensor], mask: tf.Tensor) -> EncodedItems:
         features = self._config.features
@@ -67,8 +54,8 @@ class Encoder:
         def stack(tensors: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
             return tf.stack(tensors, -1) if tensors else tf.zeros_like(mask, dtype)[..., None][..., :0]
 
-        lookups = zip(self._lookups, features.categorical, strict=True)
-        codes = [lookup(tf.convert_to_tensor(columns[name])) for lookup, name in lookups]
+        tables = zip(self.tables, features.categorical, strict=True)
+        codes = [table.lookup(tf.convert_to_tensor(columns[name])) for table, name in tables]
         numbers = {name: tf.convert_to_tensor(columns[name], tf.float32) for name in features.numeric}
         if self._bins_as_categories:
             starts = self._statistics.starts[len(codes) : -1].tolist()

@@ -19,12 +19,13 @@ pytestmark = pytest.mark.slow
 LOGS = simulate(400, (5, 8), tasks=2, shown=4)
 CONFIG = LOGS.config.replace(training={"epochs": 2, "batch_items": 256})
 METHODS = ["borda", "sum_tuned:drem", "lightgbm", "feedback"]
+OPTIONS = {"seeds": 2, "budget": 2, "strengths": [1]}
 
 
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
     out = tmp_path_factory.mktemp("compare")
-    return out, compare(LOGS.table, CONFIG, out, METHODS, seeds=2, budget=2)
+    return out, compare(LOGS.table, CONFIG, out, METHODS, **OPTIONS)
 
 
 def test_a_row_is_the_mean_of_its_stored_models_on_the_test_requests(compared):
@@ -35,7 +36,7 @@ def test_a_row_is_the_mean_of_its_stored_models_on_the_test_requests(compared):
         models = {
             path: serving.ServedModel(path) for path in results["contenders"]["sum_tuned:drem"]["models"]
         }
-        measured = evaluation.measure_all(logs.split("test"), models, noise, CONFIG)
+        measured = evaluation.measure_all(logs.split("test"), models, noise, CONFIG, strengths=[1])
     rows = results["measures"]["gauc_sd_1"]["rows"]
     row = rows["sum_tuned:drem"]
     assert row["mean"] == pytest.approx(np.mean([measured.values("gauc_sd_1", m).mean for m in models]))
@@ -54,7 +55,7 @@ def test_the_result_prints_briefly_and_holds_the_formulas(compared):
     assert set(results["searched"]["weights"]) == set(CONFIG.tasks)
 
 
-def test_each_contender_with_anything_to_tune_gets_the_same_budget(compared):
+def test_each_method_with_anything_to_tune_gets_the_same_budget(compared):
     runs = {
         folder.name.split("-")[0]: len(list(folder.iterdir()))
         for folder in (compared[0] / "models").iterdir()
@@ -62,7 +63,7 @@ def test_each_contender_with_anything_to_tune_gets_the_same_budget(compared):
     assert runs == {"borda": 2, "sum_tuned": 3, "lightgbm": 3, "feedback": 2}
 
 
-def test_the_page_and_the_terminal_name_every_contender(compared):
+def test_the_page_and_the_terminal_name_every_method(compared):
     console = Console(width=80, record=True)
     console.print(terminal.comparison_summary(compared[1]))
     for text in console.export_text(), (compared[0] / "report.html").read_text():
@@ -73,7 +74,7 @@ def test_a_second_call_trains_only_what_is_missing(compared, caplog):
     out, results = compared
     shutil.rmtree(results["contenders"]["lightgbm"]["models"][1])
     with caplog.at_level(logging.INFO, "drem_tf.jobs.compare"):
-        again = compare(LOGS.table, CONFIG, out, METHODS, seeds=2, budget=2)
+        again = compare(LOGS.table, CONFIG, out, METHODS, **OPTIONS)
     (trained,) = [record.getMessage() for record in caplog.records if record.name.endswith("runs")]
     assert trained.startswith("lightgbm: seed 1")
     assert again["measures"] == results["measures"]
@@ -82,7 +83,7 @@ def test_a_second_call_trains_only_what_is_missing(compared, caplog):
 def test_other_data_reuses_no_model(compared, tmp_path):
     other = simulate(400, (5, 8), seed=1, tasks=2, shown=4)
     shutil.copytree(compared[0], tmp_path, dirs_exist_ok=True)
-    compare(other.table, CONFIG, tmp_path, ["borda"], seeds=1, budget=1)
+    compare(other.table, CONFIG, tmp_path, ["borda"], seeds=1, budget=1, strengths=[])
     assert len(list((tmp_path / "models").glob("borda-*"))) == 2
 
 

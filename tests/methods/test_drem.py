@@ -46,7 +46,7 @@ def test_drem_s_runs_no_twin():
     assert seen == [len(B.mask)]
 
 
-def test_drem_plus_trains_both_views_on_soft_labels():
+def test_drem_plus_trains_the_original_and_the_twin_on_soft_labels():
     original, twin = (
         literal.soft(score(z)["scores"].numpy(), B.logits, B.variance, *WEIGHTS)
         for z in (B.logits, LISTS._replace(variance=np.minimum(4 * B.variance, B.variance + 0.15)).twin(SEED))
