@@ -46,7 +46,7 @@ def read_excel(file: BinaryIO, piece: Piece, options: ReadOptions) -> Iterator[p
         names = top[header][1]
         yield headers.empty_table(names)
         rows = itertools.chain(top[header + 1 :], rows)
-        while batch := list(itertools.islice(rows, _BATCH_ROWS)):
+        while batch := list(itertools.islice(rows, min(options.batch_rows, _BATCH_ROWS))):
             for number, cells in batch:
                 if len(cells) > len(names):
                     raise Unreadable(f"has a value in row {number:,} that is to the right of the header.")

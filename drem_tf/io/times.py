@@ -24,13 +24,10 @@ _ISO = r"""CASE WHEN regexp_matches(t, '^\d{4}[-/.]')
     THEN epoch(try_cast(replace(t[:8], '.', '-') || t[9:] AS TIMESTAMPTZ)) END"""
 _BY_PATTERN = "epoch(try_strptime(t, PATTERNS)::TIMESTAMPTZ)"
 # A pattern that fails is slow, so the date and the clock are parsed apart, and not in every combination.
-_ISO_OR_BY_DATE = r"""coalesce(
-    iso,
-    epoch(try_strptime(regexp_replace(t, '[ T]\d+:.*', ''), PATTERNS)) + CASE WHEN contains(t, ':')
-        THEN epoch(try_strptime(
-            regexp_extract(t, '\d+:.*'), ['%H:%M:%S', '%H:%M', '%H:%M:%S.%f', '%I:%M:%S %p', '%I:%M %p']
-        )::TIME) ELSE 0 END
-)"""
+_BY_DATE = r"""epoch(try_strptime(regexp_replace(t, '[ T]\d+:.*', ''), PATTERNS)) + CASE WHEN contains(t, ':')
+    THEN epoch(try_strptime(regexp_extract(t, '\d+:.*'),
+        ['%H:%M:%S', '%H:%M', '%H:%M:%S.%f', '%I:%M:%S %p', '%I:%M %p'])::TIME)
+    ELSE 0 END"""
 _ADVICE = 'Set data.time_format to "DMY", "MDY" or "YMD", or to a pattern such as "%d/%m/%Y %H:%M".'
 
 
@@ -155,21 +152,23 @@ def _distinct(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def _parse_dates(texts: pa.Array, orders: list[str]) -> np.ndarray:
     """[orders, texts] seconds, or NaN where a text is no time in that order."""
-    return _parse(texts, _ISO_OR_BY_DATE, [[*ORDERS[order], *_UNAMBIGUOUS] for order in orders])
+    readings = np.repeat(_parse(texts, _ISO, [[]]), len(orders), axis=0)
+    if (rest := np.isnan(readings[0])).any():
+        patterns = [[*ORDERS[order], *_UNAMBIGUOUS] for order in orders]
+        readings[:, rest] = _parse(pc.filter(texts, rest), _BY_DATE, patterns)
+    return readings
 
 
 def _parse(texts: pa.Array, expression: str, patterns: list[list]) -> np.ndarray:
     """[lists of patterns, texts] the value of `expression` with each list."""
     import duckdb
 
-    readings = (
-        expression.replace("PATTERNS", f"getvariable('patterns')[{at + 1}]") for at in range(len(patterns))
-    )
+    lists = (f"getvariable('patterns')[{at + 1}]" for at in range(len(patterns)))
+    query = ", ".join(expression.replace("PATTERNS", each) for each in lists)
     with sql.connect() as database:
         database.execute("SET VARIABLE patterns = ?", [patterns])
         try:
-            rows = sql.relation(database, pa.table({"t": texts})).select(f"t, {_ISO} AS iso")
-            table = rows.select(", ".join(readings)).to_arrow_table()
-            return np.stack([column.to_numpy() for column in table.columns])
+            table = sql.relation(database, pa.table({"t": texts})).select(query).to_arrow_table()
         except duckdb.InvalidInputException as error:
             raise InputError(f"data.time_format cannot be used. {error}") from error
+    return np.stack([column.to_numpy() for column in table.columns])
