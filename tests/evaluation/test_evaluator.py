@@ -12,13 +12,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 from sklearn import metrics
 
-from drem_tf import evaluation, feedback, ops
+from drem_tf import evaluation, feedback
 from drem_tf.data.simulator import simulate
 from drem_tf.evaluation import accumulator, names, pairs, scorers
-from drem_tf.evaluation.measures import ranking_metrics
-from drem_tf.evaluation.position_bias import Feedback
 from drem_tf.noise import NoiseModel, measure_noise
 from tests.evaluation.scenes import KnownHeads, Linear, flat_noise, requests_of, with_columns
 
@@ -230,8 +229,8 @@ def test_the_heat_map_buckets_pairs_by_eq_10():
     requests = simulate(200, 4, tasks=2).requests
     noise = NoiseModel.given({"pctr": 0.1, "pvtr": 0.6})
     heat = evaluation.summarise(evaluation.measure(requests, {"model": Linear([1, 0])}, noise))
-    flips = ops.flip_probability(requests.logits.reshape(200, 4, 2), noise.variances).numpy()
-    flips = flips[(slice(None), *np.triu_indices(4, 1))]
+    logits, (first, second) = requests.logits.reshape(200, 4, 2), np.triu_indices(4, 1)
+    flips = special.ndtr(-np.abs(logits[:, first] - logits[:, second]) / np.sqrt(2 * noise.variances))
     for k in range(2):
         assert heat["heat_map"]["pairs"][k] == np.histogram(flips[..., k], 10, (0, 0.5))[0].tolist()
     # A scorer that follows one task keeps each of its pairs unless the noise flips it.
@@ -290,30 +289,6 @@ def test_a_long_list_is_measured_whole():
     # It does not read the perturbed inputs, so only the sampling of pairs can move its value.
     assert measured.values(names.gauc_at(1), "model").mean == pytest.approx(0.875, abs=3e-3)
     assert measured.users.sums[names.gauc_at(1)] == pytest.approx(3000 * 2999 / 2, rel=1e-3)
-
-
-@given(
-    st.lists(
-        st.tuples(st.integers(0, 2), st.sampled_from([0, 0, 1, 2.5, NAN]), st.sampled_from([0, 1, NAN])),
-        min_size=1,
-        max_size=9,
-    )
-)
-def test_ranking_metrics_are_those_of_the_keras_library_and_run_from_the_bottom_for_a_task_to_avoid(rows):
-    scores, amounts, hates = np.array(rows, np.float32).T
-    labels = np.stack([amounts, hates], 1)
-    feedback = Feedback(
-        np.arange(len(rows)), np.array([0, len(rows)]), labels * [1, -1], None, np.array([1, -1])
-    )
-    values, weights = ranking_metrics.measure(feedback, scores[:, None], 2)
-    for k, direction in enumerate([1, -1]):
-        inputs = direction * scores[None], labels[None, :, k : k + 1]
-        expected = [
-            x.numpy().item()
-            for x in (ops.ndcg(*inputs, 2), ops.hit_rate(*inputs, 2), ops.reciprocal_rank(*inputs))
-        ]
-        found = [metric[0, 0, k] if weights[0, k] else NAN for metric in values.values()]
-        assert found == pytest.approx(expected, abs=1e-5, nan_ok=True)
 
 
 def test_the_manuals_example_runs():

@@ -24,18 +24,18 @@ def frame():
     return logs.table.to_pandas().drop(columns=["time", "simulated_answer"])
 
 
-def changed(judged):
-    return {(figure["column"], figure["figure"]) for figure in judged.results["drift"] if figure["changed"]}
+def changed(result):
+    return {(figure["column"], figure["figure"]) for figure in result.results["drift"] if figure["changed"]}
 
 
 def test_new_logs_get_the_same_report_also_on_an_object_store(fitted, frame):
-    judged = evaluate(fitted.model, frame, "memory://judged")
-    stored = json.loads(files.read("memory://judged/metrics.json"))
-    assert stored == judged.results
+    result = evaluate(fitted.model, frame, "memory://result")
+    stored = json.loads(files.read("memory://result/metrics.json"))
+    assert stored == result.results
     assert stored["evaluation"].keys() == fitted.results["evaluation"].keys()
-    assert (judged.accepted, stored["evaluation"]["requests"], changed(judged)) == (True, 1500, set())
-    assert judged.table().loc["pvtr", "low"] > 0
-    assert "No input, feedback rate or GAUC has changed." in files.read(judged.report).decode()
+    assert (result.accepted, stored["evaluation"]["requests"], changed(result)) == (True, 1500, set())
+    assert result.table().loc["pvtr", "low"] > 0
+    assert "No input, feedback rate or GAUC has changed." in files.read(result.report).decode()
 
 
 def test_what_has_drifted_is_named(fitted, frame):
@@ -46,16 +46,16 @@ def test_what_has_drifted_is_named(fitted, frame):
         category="new " + frame.category,
         duration=frame.duration.where(rng.random(len(frame)) < 0.7) * 3,
     )
-    judged = evaluate(fitted.model, drifted)
-    assert changed(judged) >= {
+    result = evaluate(fitted.model, drifted)
+    assert changed(result) >= {
         ("pctr", "mean prediction"),
         ("category", "unseen share"),
         ("duration", "share missing"),
         ("duration", "mean percentile"),
     }
-    assert not {column for column, _ in changed(judged)} & {"item_id", "age", "activity"}
-    assert any("'pvtr' does not beat chance" in reason for reason in judged.reasons)
-    assert judged.report is None
+    assert not {column for column, _ in changed(result)} & {"item_id", "age", "activity"}
+    assert any("'pvtr' does not beat chance" in reason for reason in result.reasons)
+    assert result.report is None
 
 
 def test_other_weights_and_another_production_can_be_judged(fitted, frame):

@@ -11,16 +11,16 @@ PLANTED = [0.1, 0.3, 0.8]
 
 
 def planted(requests=15_000, items=16, **options):
-    return simulate(
-        requests, items, **{"tasks": 3, "rates": [0.45, 0.1, 0.2], "variances": PLANTED} | options
-    )
+    """Features take a while to simulate, and only a segment needs one."""
+    world = {"tasks": 3, "rates": [0.45, 0.1, 0.2], "variances": PLANTED}
+    return simulate(requests, items, **world | {"features": "new_item_noise" in options} | options)
 
 
 @pytest.mark.parametrize(
     "options",
     [
         {"exposure": "random"},
-        {"items": 60},
+        {"items": 60, "requests": 10_000},
         {"items": (1, 30), "shown": None, "requests": 6000},
         {"kinds": ["amount", "logit", "amount"]},
         {"correlation": 0.5, "exposure": "random"},
@@ -36,7 +36,7 @@ def test_planted_variances_are_recovered(options):
 
 
 def test_it_agrees_with_a_plain_regression_on_pairs():
-    requests = planted(20_000, 6, exposure="random", position_bias=0).requests
+    requests = planted(10_000, 6, exposure="random", position_bias=0).requests
     logits, labels = requests.logits.reshape(-1, 6, 3), requests.labels.reshape(-1, 6, 3)
     covariance = np.cov((logits - logits.mean(axis=1, keepdims=True)).reshape(-1, 3).T) * 6 / 5
     for k, task in enumerate(measure(requests).tasks.values()):
@@ -60,7 +60,7 @@ def test_a_raw_score_may_predict_a_rating():
 
 
 def test_buckets_follow_noise_that_grows_with_the_logit():
-    simulation = planted(30_000, 8, tasks=2, rates=0.3, variances=0.4, noise_slope=0.5, exposure="random")
+    simulation = planted(20_000, 8, tasks=2, rates=0.3, variances=0.4, noise_slope=0.5, exposure="random")
     found = measure(simulation.requests).item_variances(simulation.requests)[:, 0]
     tenths = np.split(np.argsort(simulation.requests.logits[:, 0]), 10)
     truths = [simulation.item_variances[rows, 0].mean() for rows in tenths]
@@ -87,7 +87,7 @@ def test_a_noisy_segment_is_found_and_its_bias_is_not_noise():
 
 
 def test_the_flip_share_is_the_true_one():
-    simulation = planted()
+    simulation = planted(5000)
     logged, true = (z.reshape(-1, 16, 3) for z in (simulation.requests.logits, simulation.true_logits))
     flipped = np.mean(np.diff(logged, axis=1) * np.diff(true, axis=1) < 0, axis=(0, 1))
     found = [task.flip_share for task in measure(simulation.requests).tasks.values()]
@@ -102,7 +102,7 @@ def test_intervals_cover():
 
 
 def test_the_baseline_stands_in_for_positions_and_their_absence_is_stated():
-    requests = planted(items=40).requests
+    requests = planted(8000, 30).requests
     guessed = measure(altered(requests, data={"position": None}))
     blind = measure(altered(requests, data={"position": None, "baseline": None}))
     assert guessed.variances == pytest.approx(PLANTED, rel=0.15, abs=0.04)

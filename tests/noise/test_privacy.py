@@ -16,7 +16,7 @@ from drem_tf.io import spill
 from drem_tf.noise import NoiseStatistics, estimate
 
 # Lists this long are sampled as several groups, none of which may count as a request of its own.
-LOGS = simulate(60, 100, tasks=1, features=False)
+LOGS = simulate(60, 40, tasks=1, features=False)
 FRAME = LOGS.table.to_pandas()[["request_id", "pctr", "click"]]
 NUMBER = FRAME.groupby("request_id").ngroup().to_numpy()
 

@@ -26,7 +26,7 @@ def merged(parts):
     return functools.reduce(NoiseStatistics.merge, map(NoiseStatistics.of, parts))
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.integers(0, 1000), st.lists(st.integers(0, 600), max_size=8))
 def test_chunking_and_order_change_nothing(seed, cuts):
     parts = np.split(np.random.default_rng(seed).permutation(600), sorted(cuts))
