@@ -113,7 +113,7 @@ class _Fit:
             return self._beyond_bounds(means)
 
         def mean_over(mask: np.ndarray) -> Variance:
-            values = draws @ parameters.basis[mask].mean(axis=0, dtype=np.float64)
+            values = draws @ (mask / np.count_nonzero(mask) @ parameters.basis)
             # Draws out of bounds cannot be the answer, but they show that the bound itself can.
             low, high = np.quantile(values, [0.05, 0.95])
             least, middle, highest = np.quantile(values[possible], [0.05, 0.5, 0.95])

@@ -132,7 +132,7 @@ class TaskFeatures:
         by_residual[: len(knots)] = 0
         by_residual[basis.shape[1] :][: len(knots)] = weights @ self._basis[:, : len(knots)]
 
-        means, others = weighted.sum(axis=0, dtype=np.float64), len(self._tasks) - 1
+        means, others = _column_sums(weighted), len(self._tasks) - 1
         expectations = np.block(
             [
                 [means[None], np.zeros((1, others))],
@@ -140,7 +140,7 @@ class TaskFeatures:
                 [derivatives.T @ weighted, np.outer(by_residual, self._contrast[self._tasks[1:]])],
             ]
         )
-        return NoiseParameters(basis, basis.mean(axis=0, dtype=np.float64), self._inverse @ expectations)
+        return NoiseParameters(basis, _column_sums(basis) / len(basis), self._inverse @ expectations)
 
     def regressors(self) -> np.ndarray:
         """The feedback rows' features, then what else moves feedback and is no noise.
@@ -174,7 +174,15 @@ class TaskFeatures:
 def _spline_basis(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """[M, knots] weights that interpolate linearly between the knots, and are constant beyond them."""
     places = np.interp(values, knots, np.arange(len(knots))).astype(np.float32)
-    return np.maximum(1 - np.abs(places[:, None] - np.arange(len(knots), dtype=np.float32)), 0)
+    basis = np.empty((len(values), len(knots)), np.float32)
+    for knot in range(len(knots)):
+        basis[:, knot] = np.maximum(1 - np.abs(places - knot), 0)
+    return basis
+
+
+def _column_sums(values: np.ndarray) -> np.ndarray:
+    """In float64. For few columns, this is several times faster than `sum(axis=0)`."""
+    return np.ones(len(values)) @ values
 
 
 def _normal_scores(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
