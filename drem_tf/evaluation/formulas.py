@@ -52,11 +52,6 @@ def built_in(config: Config, noise: NoiseModel) -> dict[str, Scorer]:
     return {name: scorer(name) for name in names.FORMULAS}
 
 
-def product(config: Config, noise: NoiseModel) -> Scorer:
-    """The product over tasks of (1 + prediction / its training mean) ** weight, in logs."""
-    return built_in(config, noise)[names.PRODUCT]
-
-
 def weighted_sum(values: np.ndarray, config: Config) -> np.ndarray:
     """[M] `values` [M, K] times the task weights. Unlike BLAS, it gives equal rows exactly equal sums."""
     return np.einsum("mk,k->m", values, np.array(config.task_weights))
