@@ -3,6 +3,7 @@
 The result is called a checked table throughout the package.
 """
 
+import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from drem_tf.data import splits
 from drem_tf.data.requests import as_text, as_time
 from drem_tf.errors import InputError, suggest
 from drem_tf.io import cells, nested, reader, times
-from drem_tf.io.pieces import Piece, is_list, names_in, normalize
+from drem_tf.io.pieces import Piece, normalize
 
 _FIRST_ROWS = 2000
 _TEXT_ROLES = {"request", "id", "category", "split"}
@@ -102,15 +103,12 @@ def infer_formats(source: Sequence[Piece] | pa.Table, config: Config) -> Config:
         The config to hand to `read_checked` or `conform`.
     """
     data = config.data
-    marks = (cells.decimal_mark(table.columns) for table in _text_batches(source, list(config.tasks), config))
+    marks = map(cells.decimal_mark, _text_columns(source, list(config.tasks), config))
     decimal: str | None = data.decimal or next((mark for mark in marks if mark), None)
     time_format = data.time_format
     if data.time and not time_format:
-        found = (
-            column for table in _text_batches(source, [data.time], config) for column in table.columns[:1]
-        )
-        single = (cells.to_array(column) for column in found if not pa.types.is_nested(column.type))
-        time_format = times.infer_order(single, decimal)
+        batches = (cells.to_array(found[0]) for found in _text_columns(source, [data.time], config) if found)
+        time_format = times.infer_order(batches, decimal)
     settings = data.model_copy(update={"decimal": decimal, "time_format": time_format})
     return config.model_copy(update={"data": settings})
 
@@ -196,39 +194,33 @@ def _fields(config: Config) -> Iterator[tuple[str, pa.DataType, str]]:
                 yield as_time(name), number, name
 
 
-def _text_batches(source: Sequence[Piece] | pa.Table, names: list[str], config: Config) -> Iterator[pa.Table]:
-    """The named columns, a batch at a time. Pieces in which none of them holds text are passed over."""
-    needed = set(map(normalize, names))
-    for stored in [source] if isinstance(source, pa.Table) else _read_text(source, names, config):
-        try:
-            table = nested.flatten(stored, config.tasks, [*config.tasks, *names])[0]
-        except cells.BadCell:  # It is refused with its row when it is read.
+def _text_columns(source: Sequence[Piece] | pa.Table, names: list[str], config: Config) -> Iterator[list]:
+    """Those of the named columns that hold text, a batch at a time. A piece that has none is not read."""
+
+    def select(stored: pa.Table) -> list[pa.ChunkedArray]:
+        table = nested.flatten(stored, config.tasks, [*config.tasks, *names])[0]
+        named = (at for at, name in enumerate(table.column_names) if normalize(name) in map(normalize, names))
+        # Some engines store their strings as bytes.
+        return [
+            column for column in map(table.column, named) if cells.is_text(column) or cells.is_binary(column)
+        ]
+
+    with contextlib.suppress(cells.BadCell):  # It is refused with its row when it is read.
+        if isinstance(source, pa.Table):
+            yield select(source)
             return
-        yield table.select([at for at, name in enumerate(table.column_names) if normalize(name) in needed])
-
-
-def _read_text(pieces: Sequence[Piece], names: list[str], config: Config) -> Iterator[pa.Table]:
-    needed, encoding = set(map(normalize, names)), config.data.encoding
-    first_json = next((piece for piece in pieces if piece.format == "json"), None)
-    for piece in pieces:
-        # To learn a JSON file's types takes a whole pass, so the first stands for the others.
-        stored = reader.schema(first_json if first_json and piece.format == "json" else piece, encoding)
-        fields = [field for field in stored if names_in(field) & needed]
-        if any(_has_text(field.type) for field in fields):
-            is_nested = any(pa.types.is_nested(field.type) for field in fields)
-            columns = [*names, *config.tasks] if is_nested else names
-            if piece is pieces[0]:  # Its first rows usually decide, and do no harm if they come again.
-                yield from itertools.islice(reader.read(piece, columns, encoding, batch_rows=_FIRST_ROWS), 1)
-            yield from reader.read(piece, columns, encoding)
-
-
-def _has_text(type: pa.DataType) -> bool:
-    """Whether it is a string, or has one nested in it. Some engines store their strings as bytes."""
-    if is_list(type):
-        return _has_text(type.value_type)
-    if pa.types.is_struct(type):
-        return any(_has_text(field.type) for field in type)
-    return cells.is_text(field := pa.field("", type)) or cells.is_binary(field)
+        encoding = config.data.encoding
+        first_json = next((piece for piece in source if piece.format == "json"), None)
+        for piece in source:
+            # To learn a JSON file's types takes a whole pass, so the first stands for the others.
+            stored = reader.schema(first_json if first_json and piece.format == "json" else piece, encoding)
+            if select(stored.empty_table()):
+                is_nested = any(map(pa.types.is_nested, stored.types))
+                columns = [*names, *config.tasks] if is_nested else names  # Lists open only with a task.
+                if piece is source[0]:  # Its first rows usually decide, and do no harm if they come again.
+                    head = reader.read(piece, columns, encoding, batch_rows=_FIRST_ROWS)
+                    yield from map(select, itertools.islice(head, 1))
+                yield from map(select, reader.read(piece, columns, encoding))
 
 
 def _find(name: str, names: list[str], source: str) -> int:

@@ -70,8 +70,8 @@ class _InputTable:
         self._config, self._encoding, self._to_text = config, config.data.encoding, to_text
         self._parallel_lists: list[str] = []
         self._per_request = [piece for piece in self.files if self._flat(piece)[1] is not None]
-        for piece in self._per_request[:1]:
-            first = next(reader.read(piece, None, self._encoding))
+        batches = (table for piece in self._per_request for table in reader.read(piece, None, self._encoding))
+        if (first := next(batches, None)) is not None:
             self._parallel_lists = list(nested.parallel_lists(first, config.tasks, columns.needed(config)))
 
     def schema(self, piece: Piece) -> pa.Schema:

@@ -165,7 +165,7 @@ def is_text(values: pa.Array | pa.Field) -> bool:
     return type in (pa.string(), pa.large_string())
 
 
-def is_binary(values: pa.Array | pa.Field) -> bool:
+def is_binary(values: pa.Array) -> bool:
     """Whether a column holds bytes."""
     return values.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(values.type)
 

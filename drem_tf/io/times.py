@@ -72,8 +72,6 @@ def infer_order(batches: Iterable[pa.Array], decimal: str | None) -> str | None:
     """
     orders = list(ORDERS)
     for values in map(cells.decoded, batches):
-        if pa.types.is_temporal(values.type):
-            return None
         if (numbers := _numbers(values, decimal)) is not None:
             if np.isnan(numbers).all():
                 continue

@@ -153,6 +153,13 @@ def test_one_decimal_mark_holds_for_all_files(tmp_path):
     assert sorted(load(tmp_path, config).numbers("x")) == [2, 1250]
 
 
+def test_the_decimal_mark_and_the_order_of_dates_are_found_within_structs(tmp_path):
+    items = [{"p": "0,5", "t": "02/01/1970"}, {"p": "1", "t": "13/01/1970"}]
+    pd.DataFrame({"r": ["a"], "items": [items]}).to_parquet(tmp_path / "a.parquet")
+    requests = load(tmp_path / "a.parquet", {"data": {"request": "r", "time": "t"}, "tasks": {"p": {}}})
+    assert dict(zip(requests.numbers("p"), requests.times("t") / 86_400, strict=True)) == {0.5: 1, 1: 12}
+
+
 def test_an_ambiguous_number_needs_its_decimal_mark():
     numeric = {"numeric": ["x"]}
     with pytest.raises(InputError, match=r"data.decimal"):

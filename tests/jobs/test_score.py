@@ -210,6 +210,15 @@ def test_a_row_per_request_comes_back_as_a_row_per_candidate(tmp_path, frame, su
     )
 
 
+def test_a_first_file_of_lists_may_have_no_rows(tmp_path, frame):
+    lists = pa.Table.from_pandas(frame.groupby("request").agg(list).reset_index())
+    (tmp_path / "in").mkdir()
+    for name, table in ("a", lists[:0]), ("b", lists):
+        feather.write_feather(table, tmp_path / f"in/{name}.feather")
+    score("model", tmp_path / "in", tmp_path / "out.csv")
+    assert len(pd.read_csv(tmp_path / "out.csv")) == len(frame)
+
+
 def test_a_frame_is_scored_in_its_own_order_and_with_its_own_index(frame):
     frame.index = frame.index[::-1] * 2
     model = load("model")

@@ -122,7 +122,7 @@ def _request_columns(roles: dict[str, SampledColumn], rest: list[SampledColumn])
 
 def _is_reused(request: SampledColumn, time: SampledColumn) -> bool:
     try:
-        time_format = times.infer_order([time.values], time.decimal)
+        time_format = times.infer_order([time.values], time.decimal) if cells.is_text(time.values) else None
         numbers = times.to_times(time.values, time.decimal, time_format)
         times.refuse_unsortable(numbers, time.name, time_format)
     except InputError:  # Reading the table says what is wrong with the times.
