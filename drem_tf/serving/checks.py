@@ -114,4 +114,4 @@ def _numpy_faults(model: ServedModel) -> Iterator[str]:
         ("weighted", other, other.weight_vector),
     ):
         if not agree(mixed, requests, mixed(requests), graph_scores(model, requests, weights)):
-            yield f"The signature {signature} does not give the scores by which the model was judged."
+            yield f"The signature {signature} does not give the scores that the gate evaluated."

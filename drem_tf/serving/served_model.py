@@ -23,7 +23,7 @@ class ServedModel:
     """A SavedModel that scores `Requests`, in their order. To score a table, use `drem_tf.load`.
 
     The default model is scored in NumPy from the coefficients that ship with it, so that TensorFlow need not
-    be imported. `serving.check` holds those scores to the graph's. Any other model is run as the server runs
+    be imported. `serving.check` compares those with the graph's. Any other model is run as the server runs
     it. A category is matched with the model's vocabulary however its file spells it.
 
     Args:
@@ -34,10 +34,15 @@ class ServedModel:
         folder: The SavedModel's folder.
         config: The config with which it was trained.
         steerable: Whether it is the default model, whose task weights can be changed without training.
-        heads: The default model itself; beside another, the heads that its report used; None if it has none.
+        heads: The default model's coefficients. A network has them only for its report, or has None.
 
     Raises:
         InputError: The model is damaged, or its graph can act outside itself.
+
+    >>> logs = drem_tf.simulate(requests=200, items=5, tasks=2, features=False)
+    >>> fitted = drem_tf.fit(logs.table, logs.config, "out", force=True)
+    >>> drem_tf.ServedModel("out")(logs.requests).shape
+    (1000,)
     """
 
     def __init__(self, path: files.Path, weights: Mapping[str, float] | None = None) -> None:
@@ -64,12 +69,13 @@ class ServedModel:
                     f"Train it again with others, or use the method {catalog.FEEDBACK}."
                 )
             self.heads = self.heads.with_weights(weights)
+        self._in_numpy = self.heads if self.steerable else None
 
     def __call__(self, requests: Requests) -> np.ndarray:
         """[M] scores; NaN for a request that the model finds invalid."""
         requests = self.respelled(requests)[0]
-        if self.steerable and self.heads:
-            scores = self.heads(requests)
+        if heads := self._in_numpy:
+            scores = heads(requests)
             scores[interface.invalid_rows(requests, self.config)] = np.nan
             return scores
         [scores] = per_row(
@@ -80,9 +86,9 @@ class ServedModel:
     def explain(self, requests: Requests) -> tuple[np.ndarray, np.ndarray]:
         """Shares [M, K] and remainders [M], which add up to the scores."""
         requests = self.respelled(requests)[0]
-        if self.steerable and self.heads:
+        if heads := self._in_numpy:
             remainder = np.where(interface.invalid_rows(requests, self.config), np.nan, 0).astype(np.float32)
-            return self.heads.terms(requests) * self.heads.weight_vector + remainder[:, None], remainder
+            return heads.terms(requests) * heads.weight_vector + remainder[:, None], remainder
         shapes = {"shares": (len(self.config.tasks),), "remainder": ()}
         shares, remainder = per_row(functools.partial(self.run, "explain"), requests, self.config, shapes)
         return shares, remainder
@@ -106,8 +112,8 @@ class ServedModel:
     @functools.cached_property
     def vocabularies(self) -> dict[str, list[str]]:
         """The known values of each categorical feature."""
-        if self.steerable and self.heads:
-            return self.heads.features.vocabularies
+        if heads := self._in_numpy:
+            return heads.features.vocabularies
         return dict(zip(self.config.features.categorical, self.graph.vocabularies(), strict=True))
 
     @property

@@ -63,7 +63,7 @@ def read_config(folder: Path) -> Config:
 
 
 def verdict(folder: Path) -> bool | None:
-    """Whether the model may be served, because it was accepted or forced; None if it was never judged."""
+    """Whether the model may be served, because it was accepted or forced; None if it has no verdict."""
     if not files.exists(extra_path(folder, METRICS)):
         return None
     found = read_extra(folder, METRICS)["verdict"]
@@ -194,7 +194,7 @@ def _staging(base: Path) -> str:
 
 
 def _archive(version: str, graph: bytes) -> str:
-    """Where the other files of a version wait. The graph's hash tells rival writers' archives apart."""
+    """Where the other files of a version wait. The graph's hash tells apart two writers' archives."""
     base, number = os.path.split(version)
     return os.path.join(_staging(base), f"{number}-{hashlib.sha256(graph).hexdigest()[:32]}.zip")
 

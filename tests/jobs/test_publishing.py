@@ -145,7 +145,7 @@ def test_of_writers_that_were_judged_against_one_incumbent_only_one_is_published
     monkeypatch.setattr(versions, "publish", overtaken_at_the_last_moment)
     folders.append(publishing.publish(out, rivals[1]))
     assert folders == [f"{out}/serving/2", f"{out}/refused"]
-    assert "was not judged against it" in verdict(folders[1])["reasons"][0]
+    assert "was not compared with it" in verdict(folders[1])["reasons"][0]
     assert_everything_describes(out, rivals[0].results["name"])
 
 

@@ -40,9 +40,10 @@ def test_no_finished_step_is_redone_and_no_partial_model_is_served(tmp_path):
 
         def fatal(*arguments):
             function(*arguments)
-            raise Stopped
+            raise Stopped("on purpose")
 
-        with mock.patch.object(module, name, fatal), runs.progress() as lines, pytest.raises(Stopped):
+        stopping = pytest.raises((Stopped, RuntimeError), match="on purpose")  # Beam raises the second.
+        with mock.patch.object(module, name, fatal), runs.progress() as lines, stopping:
             runner.run(data, config, out)
         return " ".join(lines)
 

@@ -1,4 +1,4 @@
-"""How a judged model reaches the serving folder, or is kept from it. `fit` and `run` both end here."""
+"""How a trained model reaches the serving folder, or is kept from it. `fit` and `run` both end here."""
 
 from drem_tf.jobs.publishing import days, incumbents
 from drem_tf.jobs.publishing.candidate import Candidate, Lineage, period

@@ -23,7 +23,7 @@ class Lineage:
     """Where a model came from.
 
     Attributes:
-        incumbent: The `incumbents.version_id` of the version that it was judged against.
+        incumbent: The `incumbents.version_id` of the version that it was compared with.
         simulated: Whether its logs were simulated because none were given. None if that was not recorded.
         day: The date in the name of its logs' folder, or "".
         period: The times between which most of its training requests lie, if `data.time` is set.
@@ -55,12 +55,12 @@ class Lineage:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A trained model that the gate has judged.
+    """A trained model with the gate's verdict.
 
     Attributes:
         model: The folder of its SavedModel.
         ranker: The path of its Keras model.
-        results: The content of its metrics.json, with the gate's verdict.
+        results: The content of its metrics.json.
         lineage: Where it came from.
         extras: Other files to store with it, by name.
     """

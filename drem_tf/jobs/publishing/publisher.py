@@ -22,8 +22,8 @@ REPORT = "report.html"
 def publish(out: files.Path, candidate: Candidate, force: bool = False, fixed_inputs: bool = False) -> str:
     """Makes the candidate the next version in `out`/serving or, if it is refused, puts it in `out`/refused.
 
-    A version's number is taken in one step that only one writer can win. So of two writers that were judged
-    against the same incumbent, one is published and the other is refused.
+    A version's number is taken in one step that only one writer can win. So of two writers whose models
+    were compared with the same incumbent, one is published and the other is refused.
 
     Args:
         out: The folder of a `fit` or a `run`.

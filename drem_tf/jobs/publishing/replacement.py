@@ -27,7 +27,7 @@ def reasons_and_notes(
     notes: list[str] = []
     if incumbents.version_id(incumbent) != candidate.lineage.incumbent:
         reasons.append(
-            "The model in service changed while this one was being made, so this one was not judged against "
+            "The model in service changed while this one was being made, so this one was not compared with "
             "it. Run the command again."
         )
     if not incumbent:
