@@ -44,12 +44,12 @@ class TaskKinds:
         check_length("kind", None if isinstance(self.kind, str) else self.kind, values.shape[-1])
         marked = (values == PADDING) & ~self.signed
         known = tf.math.is_finite(values) & ~marked
-        real = tf.reduce_any(known, -1)
-        if not self.signed.all():
-            real &= ~tf.reduce_all(marked | self.signed, -1)
+        if self.signed.any() and not self.signed.all():  # The other tasks' padding marks the logits' too.
+            known &= ~tf.reduce_all(marked | self.signed, -1, keepdims=True)
         if mask is not None:
-            real &= check_shape("mask", dense(mask, 0, tf.shape(values)[1]), real.shape, "[B, N]") != 0
-        return tf.where(known & real[..., None], values, math.nan), real
+            mask = check_shape("mask", dense(mask, 0, tf.shape(values)[1]), values.shape[:2], "[B, N]")
+            known &= mask[..., None] != 0
+        return tf.where(known, values, math.nan), tf.reduce_any(known, -1)
 
     def check(self, values: tf.Tensor, message: str) -> tf.Tensor:
         """Refuses values that their kind cannot have, in the manner of `refuse`."""

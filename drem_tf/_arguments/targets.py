@@ -112,12 +112,13 @@ def _read(y_true: Any, y_pred: Any, sample_weight: Any, kinds: TaskKinds, messag
     scores = read_scores("y_pred", y_pred, values)
     if values.shape[1] == 1 and values.shape[0] != 1:
         warnings.warn("Each list has one item, so no pairs exist. Group the items by request.", stacklevel=2)
-    mask &= ragged_mask(y_pred, tf.shape(mask)[1])
+    # What else marks padding stays apart from `mask`, so that where nothing does, XLA has nothing to compute.
+    kept = tf.ones_like(mask) & ragged_mask(y_pred, tf.shape(mask)[1])
     if (items := fields.get("items", keras_mask(y_pred))) is not None:
         items = tf.cast(items, tf.bool)  # of requests [B], or of items [B, N] or [B, N, 1]
-        mask &= items[:, None] if items.shape.rank == 1 else items[..., 0] if items.shape.rank == 3 else items
-    request_weights, item_weights = read_weights(fields.get("item_weights", sample_weight), mask)
+        kept &= items[:, None] if items.shape.rank == 1 else items[..., 0] if items.shape.rank == 3 else items
+    request_weights, item_weights = read_weights(fields.get("item_weights", sample_weight), mask & kept)
     if item_weights is not None:
-        mask &= item_weights != 0
-    values = ops.masked(values, mask)
+        kept &= item_weights != 0
+    values, mask = ops.masked(values, kept), mask & kept
     return Targets(values, scores, mask, request_weights, item_weights, fields, kinds.check(values, message))

@@ -18,9 +18,6 @@ _NODES = (1 + np.polynomial.chebyshev.chebpts1(32)) / 2
 _LOG_SERIES = np.polyfit(_NODES, np.log(2 / (1 + _NODES)), 8).tolist()
 # A head whose variance in a request is below this counts as flat, which bounds the gradient of its scaling.
 _FLAT = 1e-3
-# With more logits than this in each of two strips of the grid, or with more strips, TensorFlow 2.16 compiles
-# a loop that is two to three times as slow on AVX2.
-_MOST_FOLDED_COLUMNS = 4
 
 
 def squash(scores: tf.Tensor) -> tf.Tensor:
@@ -191,14 +188,19 @@ def _logistic(
     n_ij adds up the `shares` of the tasks whose margins in `orders` make the pair count. t_ij is the order
     of `teacher`, or 0.
     """
-    items = {"z": list(zip(*[tf.unstack(view, axis=-1) for view in orders], strict=True))}
+    items = {"z": [by_task(z) for z in orders]}
     items |= weight_operand(item_weights, rank=2) | ({} if teacher is None else {"teacher": teacher})
     task_shares = tf.unstack(shares[:, None, None], axis=-1)
-    fold = 2 if len(orders) * len(task_shares) <= _MOST_FOLDED_COLUMNS else 1
+    # With many tasks a strip is long enough, and more strips would only take longer to compile.
+    fold = 8 if len(orders) * len(task_shares) <= 4 else 4
 
     def terms(i: Operands, j: Operands) -> Sums:
-        tasks = zip(i["z"], j["z"], task_shares, strict=True)
-        n = tf.add_n([tf.where(counts(*map(tf.subtract, a, b)), share, 0.0) for a, b, share in tasks])
+        margins = [
+            map(tf.subtract, tf.unstack(a, axis=1), tf.unstack(b, axis=1))
+            for a, b in zip(i["z"], j["z"], strict=True)
+        ]
+        tasks = zip(task_shares, *margins, strict=True)
+        n = tf.add_n([tf.where(counts(*margin), share, 0.0) for share, *margin in tasks])
         half = i["half"] - j["half"]
         slope = tf.tanh(half)
         # log(2 cosh(x)), from the tanh that the gradient needs anyway, and with no overflow.

@@ -45,7 +45,7 @@ def hard_wins(logits: tf.Tensor, item_weights: tf.Tensor | None = None) -> Wins:
     >>> hard_wins(logits).wins[0, :, 0].numpy().tolist()
     [1.0, -0.5, -0.5]
     """
-    return _wins(lambda _: 0.5, logits, 0.0, item_weights)
+    return _wins(lambda x: 0.5 * tf.sign(x), logits, 0.0, item_weights)
 
 
 def robust_wins(
@@ -68,9 +68,15 @@ def robust_wins(
     """
     if max_flip == 0:
         return hard_wins(logits, item_weights)
-    return _wins(
-        lambda certainty: 0.5 / tf.maximum(certainty, 1 - 2 * max_flip), logits, variance, item_weights
-    )
+    cap = 0.5 / (1 - 2 * max_flip)
+
+    def credit(x: tf.Tensor) -> tf.Tensor:
+        # XLA compiles each `where` to one instruction, and `minimum` or `maximum` to four.
+        u = 0.5 / tf.math.erf(x)
+        u = tf.where(u > cap, cap, u)
+        return tf.where(u < -cap, -cap, u)
+
+    return _wins(credit, logits, variance, item_weights)
 
 
 def soft_wins(logits: tf.Tensor, variance: tf.Tensor, item_weights: tf.Tensor | None = None) -> Wins:
@@ -88,7 +94,7 @@ def soft_wins(logits: tf.Tensor, variance: tf.Tensor, item_weights: tf.Tensor | 
     >>> round(float(soft_wins(logits, variance=0.5).wins[0, 0, 0]), 3)
     0.341
     """
-    return _wins(lambda certainty: 0.5 * certainty, logits, variance, item_weights)
+    return _wins(lambda x: 0.5 * tf.math.erf(x), logits, variance, item_weights)
 
 
 def _wins(
@@ -97,7 +103,10 @@ def _wins(
     variance: tf.Tensor,
     item_weights: tf.Tensor | None,
 ) -> Wins:
-    """`credit` gives u from a pair's certainty, 1 - 2e."""
+    """`credit` gives u, with the sign of x, from x = (z_i - z_j) / sqrt(2 (v_i + v_j)).
+
+    The flip probability is e = Phi(-sqrt(2) |x|), so 1 - 2e = erf(|x|).
+    """
     items = {"z": by_task(logits), **weight_operand(item_weights, rank=3)}
     variance = tf.stop_gradient(floats(variance))
     if variance.shape.rank > 1:
@@ -107,10 +116,10 @@ def _wins(
         margin = i["z"] - j["z"]
         # A variance per task needs no square root per pair.
         spread = i["v"] + j["v"] if "v" in i else 2 * variance[..., None, None]
-        # 1 - 2 Phi(-x) = erf(x / sqrt(2)), which is cheaper.
-        u = weighed(credit(tf.math.erf(tf.abs(margin) * tf.math.rsqrt(2 * spread + TINY))), i, j)
-        signed = tf.where(margin > 0, u, tf.where(margin < 0, -u, 0.0))
-        return signed, tf.where(margin > 0, weighed(1.0, i, j), 0.0)
+        u = weighed(credit(margin * tf.math.rsqrt(2 * spread + TINY)), i, j)
+        ordered = tf.abs(margin) > 0
+        # Each pair comes twice, once for each of its items.
+        return tf.where(ordered, u, 0.0), tf.where(ordered, weighed(0.5, i, j), 0.0)
 
     wins, pairs = row_sums(terms, items)
     return Wins(by_task(wins), tf.reduce_sum(pairs, -1))
