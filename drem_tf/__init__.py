@@ -20,6 +20,7 @@ __all__ = [
     "ServedModel",
     "compare",
     "evaluate",
+    "export",
     "fit",
     "layers",
     "load",
@@ -43,6 +44,7 @@ _LAZY = {
     "ServedModel": "drem_tf.serving:ServedModel",
     "compare": "drem_tf.jobs.compare.job:compare",
     "evaluate": "drem_tf.jobs.evaluate:evaluate",
+    "export": "drem_tf.jobs.export:export",
     "fit": "drem_tf.jobs.fit:fit",
     "load": "drem_tf.jobs.score:load",
     "load_requests": "drem_tf.data.logs:load",
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
     from drem_tf.errors import InputError
     from drem_tf.jobs.compare.job import compare
     from drem_tf.jobs.evaluate import evaluate
+    from drem_tf.jobs.export import export
     from drem_tf.jobs.fit import fit
     from drem_tf.jobs.score import load
     from drem_tf.jobs.steer import steer
