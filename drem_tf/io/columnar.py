@@ -139,6 +139,6 @@ def _feather_excess(file: BinaryIO, size: int) -> int:
 def _refuse_joined(file: BinaryIO, excess: int, seam: bytes) -> None:
     """Refuses a file with `seam`, the bytes where two files meet, up to `excess` bytes from its start."""
     if excess > 0:
-        file.seek(start := max(0, excess - _MAX_INDEX_BYTES))
+        file.seek(start := max(1, excess - _MAX_INDEX_BYTES))
         if seam in file.read(excess + len(seam) - start):
             raise limits.Unreadable(limits.JOINED)
