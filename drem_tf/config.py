@@ -129,7 +129,26 @@ class StepResources(_Section):
 
 
 class Config(_Section):
-    """A checked config. Make one with `Config.load(path)` or `Config.parse(mapping)`."""
+    """Says what a table's columns mean, and how to train and evaluate. docs/input.md has every setting.
+
+    Make one with `Config.load(path)` or `Config.parse(mapping)`. It cannot be changed, but `replace` gives a
+    changed copy. Every function that takes a config also takes such a path or mapping.
+
+    Attributes:
+        data: The columns that identify the request, the user and what was shown, and how to read the table.
+        tasks: For each column of predictions, its label, weight, limit and kind.
+        features: The other columns that the model may read.
+        noise: How the noise is estimated.
+        model: The method and the backbone, with their options.
+        training: The seed, and the epochs and batches of networks.
+        evaluation: The slices of the report, and the tolerances of the gate.
+        resources: What each step of the pipeline asks of a cluster.
+
+    Example:
+        >>> config = Config.parse({"data": {"request": "id"}, "tasks": {"pctr": {"label": "click"}}})
+        >>> config.model.method, config.replace(training={"seed": 1}).training.seed
+        ('feedback', 1)
+    """
 
     version: int = FORMAT_VERSION
     data: Data
@@ -143,6 +162,7 @@ class Config(_Section):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Config":
+        """Reads a TOML file. It raises `InputError` if the file or a setting is wrong."""
         try:
             with open(path, encoding="utf-8-sig") as file:
                 values = tomli.loads(file.read())
@@ -154,6 +174,7 @@ class Config(_Section):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], source: str = "The config") -> "Config":
+        """Checks settings that are laid out as in the file. Errors name their `source`."""
         check_version(source, values.get("version", FORMAT_VERSION), FORMAT_VERSION)
         try:
             return cls.model_validate(values)
