@@ -1,6 +1,7 @@
 """Whole commands on simulated logs of growing size: seconds, peak memory, and seconds by stage.
 
-Training is held to a fixed number of epochs, as early stopping would hide the growth.
+With --earlier, `run` is also timed in another checkout of this project, such as a release's. If that one
+trains a network, it gets two epochs.
 """
 
 import argparse
@@ -34,7 +35,7 @@ epochs = 2
 """ + "\n".join(f'{name} = {{ label = "{label}" }}' for name, label, *_ in TASKS)
 
 
-def timed(*words: str, status: int = 0) -> tuple[float, float, collections.Counter[str]]:
+def timed(*words: str, status: int = 0, checkout: str = ".") -> tuple[float, float, collections.Counter[str]]:
     """Seconds, peak gigabytes, and seconds by stage, which lasts from its progress line to the next."""
     start = time.perf_counter()
     command = subprocess.Popen(
@@ -42,6 +43,8 @@ def timed(*words: str, status: int = 0) -> tuple[float, float, collections.Count
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
+        cwd=checkout,
+        env=os.environ | {"PYTHONPATH": os.path.abspath(checkout)},
     )
     progress = command.stderr.read()
     _, ending, usage = os.wait4(command.pid, 0)
@@ -55,19 +58,21 @@ def timed(*words: str, status: int = 0) -> tuple[float, float, collections.Count
     return total, usage.ru_maxrss / 1e6, stages
 
 
-def growth(folder: str, sizes: list[int], commands: list[str]) -> Iterator[list[str]]:
+def growth(folder: str, sizes: list[int], commands: list[str], earlier: str | None) -> Iterator[list[str]]:
     Path(config := f"{folder}/config.toml").write_text(CONFIG)
     for rows in sizes:
         apart(write_logs, f"{folder}/{rows}.parquet", rows)
-    for name in commands:
+    jobs = [(name, name, ".") for name in commands] + ([("earlier", "run", earlier)] if earlier else [])
+    for title, name, checkout in jobs:
         runs = []
         for rows in sizes:
             given = ["--model", f"{folder}/{rows}-fit"] if name == "score" else ["--config", config]
-            out = f"{folder}/{rows}-{name}" + {"noise": ".json", "score": ".parquet"}.get(name, "")
-            runs.append(timed(name, "--data", f"{folder}/{rows}.parquet", *given, "--out", out))
+            out = f"{folder}/{rows}-{title}" + {"noise": ".json", "score": ".parquet"}.get(name, "")
+            words = name, "--data", f"{folder}/{rows}.parquet", *given, "--out", out
+            runs.append(timed(*words, checkout=checkout))
         stages = ", ".join(f"{stage} {s:.0f}" for stage, s in runs[-1][2].most_common(6) if s >= 2)
         figures = [f"{seconds:.0f} s, {peak:.1f} GB" for seconds, peak, _ in runs]
-        yield [f"`{name}`", *figures, f"{runs[-1][0] / runs[0][0]:.1f}x", stages]
+        yield [title, *figures, f"{runs[-1][0] / runs[0][0]:.1f}x", stages]
 
 
 def small(folder: str, kuairand: list[str] | None) -> Iterator[list[str]]:
@@ -89,11 +94,12 @@ def main() -> None:
     parser.add_argument(
         "--commands", nargs="+", default=["noise", "fit", "score", "run"], help="score needs fit"
     )
+    parser.add_argument("--earlier", metavar="CHECKOUT")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         print_table(["Command", "Seconds", "Peak GB"], small(folder, args.kuairand))
         header = ["Command", *(f"{rows:,} rows" for rows in args.rows), "Growth", "Its longest stages, s"]
-        print_table(header, growth(folder, args.rows, args.commands))
+        print_table(header, growth(folder, args.rows, args.commands, args.earlier))
 
 
 if __name__ == "__main__":

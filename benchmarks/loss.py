@@ -1,5 +1,6 @@
 """Value and gradient of the robust loss, beside the uncorrected one of keras-rs over the same tasks."""
 
+import argparse
 from functools import partial
 
 import keras
@@ -16,14 +17,14 @@ SHAPES = [
     (256, 16, 3),
     (8192, 16, 3),
     (4096, 16, 12),
+    (2000, 25, 1),
     (1500, 37, 4),
     (600, 64, 2),
+    (300, 75, 5),
     (64, 100, 7),
     (96, 230, 9),
-    (16, 500, 3),
     (16, 777, 6),
     (4, 1000, 3),
-    (4, 1000, 12),
 ]
 LONG = (8, 2000, 12)
 
@@ -112,6 +113,11 @@ def limit_rows():
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--short", action="store_true", help="only the lists of up to 100 items")
+    short = parser.parse_args().short
+    shapes = [shape for shape in SHAPES if not short or shape[1] <= 100]
     header = ["Requests x items x tasks", "keras-rs, ms", "Variance per task", "Variance per item"]
-    print_table([*header, "Wins given", "No XLA asked", "Peak GB, ours / peer"], map(speed_row, SHAPES))
-    print_table([" x ".join(map(str, LONG)), "ms", "Peak GB"], limit_rows())
+    print_table([*header, "Wins given", "No XLA asked", "Peak GB, ours / peer"], map(speed_row, shapes))
+    if not short:
+        print_table([" x ".join(map(str, LONG)), "ms", "Peak GB"], limit_rows())

@@ -28,8 +28,9 @@ config = Config.from_json(sys.argv[2])
 start = time.perf_counter(), time.process_time()
 with Logs(sys.argv[1], config) as logs:
     seconds = time.perf_counter() - start[0], time.process_time() - start[1]
+    rows = sum(requests.table.num_rows for requests in logs.all())
 peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e6
-print(json.dumps([*seconds, peak, logs.table_counts.rows]))
+print(json.dumps([*seconds, peak, rows]))
 """
 
 

@@ -61,11 +61,11 @@ def lines(folder: str, rounds: int) -> Iterator[list[object]]:
         apart(write_logs, data, rows, items)
         ours = "-m", "drem_tf", "score", "--model", model, "--data", data, "--out", out
         rivals = {words: partial(partial, python, *words) for words in (ours, ("-c", PEER, trees, data, out))}
-        yield [f"{rows:,}", items, format, *contest(*race(rivals, rounds).values())]
+        yield [f"{rows:,}", items, format, *contest(*race(rivals, rounds if rows < 1e6 else 0).values())]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3, help="for the small table; the others run once")
     with tempfile.TemporaryDirectory() as scratch:
         print_table(["Rows", "Items", "Format", *CONTEST], lines(scratch, parser.parse_args().rounds))
