@@ -1,6 +1,8 @@
 """CSV, with every cell as text, so that ids keep their zeros. Arrow parses it, a block at a time.
 
-Arrow takes any stray quote for the start of a cell, so each block's quotes are checked first.
+Each block's quotes are checked first, because Arrow takes any stray quote for the start of a cell and loses
+rows. DuckDB's strict mode would not do instead: it refuses mixed line ends and rows of spaces, and it too
+joins the rows between two stray quotes.
 """
 
 import csv

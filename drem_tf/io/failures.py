@@ -69,24 +69,19 @@ def explain(error: Exception, action: str) -> StorageError:
 
 
 @contextlib.contextmanager
-def explained(action: str) -> Iterator[None]:
-    """Turns the failures of calls to a file system, whose clients share no base class, into StorageError."""
+def explained(action: str, only: type[StorageError] = StorageError) -> Iterator[None]:
+    """Turns the failures of calls to a file system, whose clients share no base class, into `StorageError`.
+
+    A failure whose cause is not of the kind `only` passes unchanged.
+    """
     try:
         yield
-    except InputError:
-        raise
     except Exception as error:
-        raise explain(error, action) from error
+        if isinstance(error, InputError) or not isinstance(failure := explain(error, action), only):
+            raise
+        raise failure from error
 
 
-@contextlib.contextmanager
-def needing_space(action: str) -> Iterator[None]:
+def needing_space(action: str) -> contextlib.AbstractContextManager[None]:
     """Turns a full disk into `Full`, whichever library met it, and lets every other error pass."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        if isinstance(failure := explain(error, action), Full):
-            raise failure from error
-        raise
+    return explained(action, only=Full)
