@@ -42,9 +42,8 @@ def timed(calls: Mapping[str, Sequence[Callable[[], object]]], turns: int = 20) 
     times: dict[str, list[float]] = {name: [] for name in calls}
     for turn in range(turns + 1):
         for name, each in calls.items():
-            for call in (
-                each if sum(times[name]) < 4 else ()
-            ):  # The Transformers get fewer turns on long lists.
+            # The Transformers get fewer turns on long lists.
+            for call in each if sum(times[name]) < 4 else ():
                 start = time.perf_counter()
                 call()
                 times[name] += [time.perf_counter() - start] * bool(turn)

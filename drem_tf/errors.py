@@ -5,7 +5,12 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A file, column or setting is wrong. The command line prints the message and exits with status 2."""
+    """A file, column or setting is wrong. The command line prints the message and exits with status 2.
+
+    >>> drem_tf.Config.parse({"data": {"reqest": "id"}, "tasks": {"pctr": {}}})
+    Traceback (most recent call last):
+    drem_tf.errors.InputError: The config: data: 'reqest' is not a setting. Did you mean 'request'?
+    """
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -307,16 +307,20 @@ class Heads(_AdaptedLayer):
             edges={name: list(map(float, values)) for name, values in dict(edges or {}).items()},
         )
         for index, values in enumerate(self._features.vocabularies.values()):
-            if (
-                values
-            ):  # Each is an attribute, as Keras's export does not find the tables in a list or a dict.
+            # Each is an attribute, as Keras's export does not find the tables in a list or a dict.
+            if values:
                 setattr(self, f"lookup_{index}", keras.layers.StringLookup(vocabulary=values))
 
     @classmethod
     def from_fitted(cls, fitted: feedback.FittedHeads, **kwargs: Any) -> "Heads":
         """Trainable heads that start as those of a fitted model, `ServedModel(path).heads`.
 
-        They take the pxtrs in the order of its tasks, and its features. Do not adapt them.
+        Args:
+            fitted: That model's heads.
+            **kwargs: Any arguments of `Heads` that are to differ, such as `regularizer` or `name`.
+
+        Returns:
+            A layer that takes the pxtrs in the order of the model's tasks, and its features. Do not adapt it.
         """
         c, tasks = _checked(fitted).coefficients, len(fitted.kinds)
         directions = np.where(fitted.weight_vector < 0, -1, 1)
@@ -488,7 +492,12 @@ class Mix(_AdaptedLayer):
     def from_fitted(cls, fitted: feedback.FittedHeads, **kwargs: Any) -> "Mix":
         """The mix of a fitted model, `ServedModel(path).heads`, with its weights and scales.
 
-        Its scores are the model's, but for the faint term by which the model breaks ties.
+        Args:
+            fitted: That model's heads.
+            **kwargs: Any arguments of `Mix` that are to differ, such as `task_weights` or `name`.
+
+        Returns:
+            A layer whose scores are the model's, but for the faint term by which the model breaks ties.
         """
         c = _checked(fitted).coefficients
         if fitted.mix != "item":

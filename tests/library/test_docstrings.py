@@ -38,3 +38,14 @@ def test_help_is_complete_on_everything_public(kind):
         assert ">>> " in subject.__doc__ and ("Returns:" in subject.__doc__ or name == "Wins"), name
         for argument in inspect.signature(subject.__init__ if name[0].isupper() else subject).parameters:
             assert argument in ("self", "args") or name == "Wins" or f"{argument}:" in subject.__doc__, name
+
+
+@pytest.mark.parametrize("name", [name for name in drem_tf.__all__ if callable(getattr(drem_tf, name))])
+def test_help_is_complete_on_each_entry_point(name):
+    subject = getattr(drem_tf, name)
+    assert ">>> " in subject.__doc__
+    if inspect.isfunction(subject):
+        signature = inspect.signature(subject)
+        assert "Returns:" in subject.__doc__ or signature.return_annotation is None
+        for argument in signature.parameters.values():
+            assert f"{argument.name}:" in subject.__doc__ and argument.kind is not argument.VAR_KEYWORD

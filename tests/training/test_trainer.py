@@ -79,9 +79,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(backbone, tmp_path, monk
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoint, "save", save_and_die)
         refit(backbone, checkpoints=str(tmp_path))
-    whole, whole_history = refit(
-        backbone
-    )  # This also changes every variable that the checkpoint must restore.
+    # This also changes every variable that the checkpoint must restore.
+    whole, whole_history = refit(backbone)
     monkeypatch.setattr(checkpoint, "save", lambda *args: saves.append(args))
     ranker, history = refit(backbone, checkpoints=str(tmp_path))
     assert len(saves) == 2
