@@ -50,12 +50,20 @@ def test_from_a_csv_file_through_init_and_fit_to_scores(tmp_path):
     csv.write_csv(TABLE, data := tmp_path / "my logs.csv")
     (tmp_path / "config.toml").write_text(drem("init", "--data", data).stdout)
     fitted = drem(
-        "fit", "--data", data, "--config", tmp_path / "config.toml", "--out", tmp_path, "--method", "drem"
+        "fit",
+        "--data",
+        data,
+        "--config",
+        tmp_path / "config.toml",
+        "--out",
+        tmp_path,
+        "--method",
+        "feedback_free",
     )
     assert fitted.returncode == 0, fitted.stderr
     assert all(text in fitted.stdout for text in ("pctr", "production", "serving/1", "report.html"))
     assert all(line.split()[1] == "s" for line in fitted.stderr.splitlines())  # Only our progress.
-    assert json.loads((tmp_path / "metrics.json").read_text())["config"]["model"]["method"] == "drem"
+    assert json.loads((tmp_path / "metrics.json").read_text())["config"]["model"]["method"] == "feedback_free"
     assert (tmp_path / "deploy" / "compose.yaml").exists()
 
     assert drem("score", "--model", tmp_path, "--data", data, "--out", tmp_path / "s.parquet").returncode == 0

@@ -35,12 +35,13 @@ def run_fn(args: tfx.components.FnArgs) -> None:
     folder = args.custom_config["checkpoints"]
     checkpoints = os.path.join(folder, hashlib.sha256(inputs).hexdigest()[:16]) if folder else None
 
+    reading = training.without_unused_columns(config)
     ranker, history = training.train(
         config,
         read_statistics(args.transform_graph_path),
         noise,
-        tf_examples.ExampleReader(train, config),
-        tf_examples.ExampleReader(validation, config),
+        tf_examples.ExampleReader(train, reading),
+        tf_examples.ExampleReader(validation, reading),
         warm_start=_warm_start(references.resolve(args.custom_config["incumbent"])),
         checkpoints=checkpoints,
     )
