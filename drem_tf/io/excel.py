@@ -18,12 +18,12 @@ from drem_tf.io.pieces import Piece, ReadOptions
 _BATCH_ROWS = 20_000
 # A formula that a program wrote with no value, which would be read as an empty cell.
 _UNCALCULATED = re.compile(rb'(?<!t="str")><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')
+# The tables of the workbook that was read last. Parsing is slow, and a command reads a file several times.
+_latest: dict[tuple[int, ...], list[pa.Table]] = {}
 
 
 def read_excel(file: BinaryIO, piece: Piece, options: ReadOptions) -> Iterator[pa.Table]:
     """The schema as an empty table, and then the rows."""
-    import openpyxl
-
     archive = zipfile.ZipFile(file)
     parts = archive.infolist()
     limits.check_unpacking(piece.size, sum(part.file_size for part in parts))
@@ -33,7 +33,22 @@ def read_excel(file: BinaryIO, piece: Piece, options: ReadOptions) -> Iterator[p
         )
     if min(part.header_offset for part in parts):
         raise Unreadable(limits.JOINED)
-    sheets = (archive.read(part) for part in parts if part.filename.startswith("xl/worksheets/"))
+    checksums = tuple(part.CRC for part in parts)
+    if (tables := _latest.get(checksums)) is None:
+        parsed = _parse(file, archive)
+        yield (schema := next(parsed))
+        tables = [schema, *parsed]
+        _latest.clear()
+        _latest[checksums] = tables
+    else:
+        yield tables[0]
+    yield from tables[1:]
+
+
+def _parse(file: BinaryIO, archive: zipfile.ZipFile) -> Iterator[pa.Table]:
+    import openpyxl
+
+    sheets = (archive.read(part) for part in archive.namelist() if part.startswith("xl/worksheets/"))
     if any(map(_UNCALCULATED.search, sheets)):
         raise Unreadable("has formulas that were never calculated. Open it in a spreadsheet, and save it.")
     with warnings.catch_warnings():
@@ -46,7 +61,7 @@ def read_excel(file: BinaryIO, piece: Piece, options: ReadOptions) -> Iterator[p
         names = top[header][1]
         yield headers.empty_table(names)
         rows = itertools.chain(top[header + 1 :], rows)
-        while batch := list(itertools.islice(rows, min(options.batch_rows, _BATCH_ROWS))):
+        while batch := list(itertools.islice(rows, _BATCH_ROWS)):
             for number, cells in batch:
                 if len(cells) > len(names):
                     raise Unreadable(f"has a value in row {number:,} that is to the right of the header.")

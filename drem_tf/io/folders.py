@@ -34,10 +34,6 @@ _ENGINE_FOLDER = re.compile(
     r"_(.*(temp|tmp|staging|scratch|metadata|manifest|checkpoint).*|delta_log|change_data|logs|schemas?|versions)"
 )
 _UNFINISHED = re.compile(r".*\.(tmp|temp|part|partial|inprogress|crdownload|_COPYING_)")
-_EXTENSIONS = re.compile(
-    r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|orc|feather|arrow|xlsx|gz|zstd?|bz2|xz|snappy|bak|old))+$",
-    re.IGNORECASE,
-)
 
 _logger = logging.getLogger(__name__)
 
@@ -65,7 +61,6 @@ def table_files(pattern: str) -> list[files.File]:
             )
         elif file.size or not is_part(name):
             kept.append(file)
-    _refuse_copies(kept)
     if not kept:
         problem = "holds no rows" if found else "does not exist, or holds no files"
         raise InputError(f"{pattern} {problem}. Give a table's file, a folder of such files, or a glob.")
@@ -111,7 +106,7 @@ def _root(pattern: str) -> str:
 def _is_hidden(below: str) -> bool:
     """Whether a path is a tool's own, such as `.git/`, `_temporary/` or `_SUCCESS`. `_a.csv` is a table."""
     *folders, name = ("" if "=" in part else part for part in below.split("/"))
-    is_marker = name.startswith("_") and not _EXTENSIONS.search(name)
+    is_marker = name.startswith("_") and not re.search(r"\.[a-zA-Z]\w*$", name)
     has_dot = any(part.startswith(".") for part in (*folders, name))
     return is_marker or has_dot or any(map(_ENGINE_FOLDER.fullmatch, folders))
 
@@ -135,16 +130,6 @@ def _refuse_table_formats(pattern: str, names: list[str]) -> None:
             f"{pattern} is in the {names[0]} table format, whose files also hold rows that were deleted or "
             "replaced. Export the live rows to Parquet with that format's own tools."
         )
-
-
-def _refuse_copies(found: list[files.File]) -> None:
-    first: dict[str, str] = {}
-    for file in found:
-        if (other := first.setdefault(_EXTENSIONS.sub("", file.path.rstrip("~")), file.path)) != file.path:
-            raise InputError(
-                f"{other} and {file.path} look like one table in two forms, whose rows would count twice. "
-                "Remove or rename one, or give a glob that names only one."
-            )
 
 
 def _is_prose(file: files.File) -> bool:

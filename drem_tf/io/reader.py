@@ -6,6 +6,7 @@ To add a format, write a generator like `columnar.read_orc`, and give it a line 
 import contextlib
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
@@ -76,8 +77,10 @@ def pieces(path: files.Path) -> list[Piece]:
         At least one piece, in order of path.
     """
     pattern = os.fspath(path)
+    listed = folders.table_files(pattern)
+    _refuse_two_forms([file.path for file in listed])
     with ThreadPoolExecutor(_PLANNING_THREADS) as threads:
-        by_file = threads.map(lambda file: _pieces_of(file, pattern), folders.table_files(pattern))
+        by_file = threads.map(lambda file: _pieces_of(file, pattern), listed)
         found = [piece for own in by_file for piece in own]
     if not found:
         raise InputError(f"{pattern} holds no rows.")
@@ -146,6 +149,20 @@ def format_of(path: str) -> str | None:
     return next((key for key, format in FORMATS.items() if name.endswith(format.extensions)), None)
 
 
+def _refuse_two_forms(paths: list[str]) -> None:
+    """Refuses files whose names differ only in the endings of a format, a compression or a backup."""
+    endings = [ending for format in FORMATS.values() for ending in format.extensions]
+    endings += [*(ending for ending, _ in text.CODECS.values()), ".zstd", ".snappy", ".bak", ".old", "~"]
+    form = re.compile(f"({'|'.join(map(re.escape, endings))})+$", re.IGNORECASE)
+    first: dict[str, str] = {}
+    for path in paths:
+        if (other := first.setdefault(form.sub("", path), path)) != path:
+            raise InputError(
+                f"{other} and {path} look like one table in two forms, whose rows would count twice. "
+                "Remove or rename one, or give a glob that names only one."
+            )
+
+
 def _with_partition(table: pa.Table, piece: Piece) -> pa.Table:
     for name, value in piece.partition:
         if normalize(name) not in map(normalize, table.column_names):
@@ -166,9 +183,11 @@ def _pieces_of(found: files.File, pattern: str) -> list[Piece]:
         # An empty stream takes fewer than 64 bytes in every codec.
         if codec and found.size < 64 and folders.is_part(path) and not _first_text(found, codec):
             return []
-        name = next((key for key, format in FORMATS.items() if start.startswith(format.magic)), None)
-        if not name or (name, format_of(path)) == ("orc", "csv"):  # A header may start with those letters.
-            name = format_of(path)
+        name = format_of(path)
+        matching = [key for key, format in FORMATS.items() if start.startswith(format.magic)]
+        # The name decides where formats share their first bytes. A CSV header may start with ORC's.
+        if matching and name not in matching and (name, matching) != ("csv", ["orc"]):
+            name = matching[0]
         name = name or ("json" if _first_text(found, codec).lstrip(b"[ \r\n\t").startswith(b"{") else "csv")
         format = FORMATS[name]
         if codec and format.magic:

@@ -249,7 +249,7 @@ def test_a_request_may_be_spread_over_files_of_any_format(tmp_path, caplog):
     assert [name in caplog.text for name in ("README.txt", "_SUCCESS", "_temporary")] == [True, False, False]
 
 
-@pytest.mark.parametrize("name", ["_b.csv", "_2024/b.csv"])
+@pytest.mark.parametrize("name", ["_b.csv", "_b.anything", "_2024/b.csv"])
 def test_a_table_whose_name_starts_with_an_underscore_is_read(tmp_path, name):
     written(tmp_path / "a.csv", frame()[:2].to_csv(index=False))
     written(tmp_path / name, frame()[2:].to_csv(index=False))
@@ -266,6 +266,20 @@ def test_a_copy_of_a_file_is_refused_whatever_its_name_and_format(tmp_path, name
     with pytest.raises(InputError, match="start with the same rows") as refusal:
         load(tmp_path, CONFIG)
     assert name in str(refusal.value)
+
+
+def test_a_workbook_is_parsed_once_until_it_changes(tmp_path, monkeypatch):
+    path = written(tmp_path / "a.xlsx", workbook(frame()))
+    assert rows(path) == EXPECTED
+    with monkeypatch.context() as patch:
+        patch.delattr("openpyxl.load_workbook")
+        assert rows(path) == EXPECTED
+    assert {row[3] for row in rows(written(path, workbook(frame().assign(city="x"))))} == {"x"}
+
+
+def test_the_extension_chooses_among_formats_that_start_alike(tmp_path, monkeypatch):
+    monkeypatch.setitem(reader.FORMATS, "npz", reader.FORMATS["excel"]._replace(extensions=(".npz",)))
+    assert reader.pieces(written(tmp_path / "a.npz", SAME["book.xlsx"]))[0].format == "npz"
 
 
 def test_partition_folders_are_columns(tmp_path):
@@ -336,6 +350,7 @@ def test_ids_may_be_bytes_or_a_frames_index(tmp_path):
         (["a.csv.gz"], "one table in two forms"),
         (["a.parquet"], "one table in two forms"),
         (["a.csv.bak"], "one table in two forms"),
+        (["a.csv~"], "one table in two forms"),
         (["b.csv.tmp"], "still being written"),
         (["_delta_log/00000000000000000000.json"], "Delta Lake"),
         ([".hoodie/hoodie.properties"], "Hudi"),
