@@ -18,7 +18,7 @@ MISSING, MIXED = "(missing)", "(mixed)"
 
 SCORER_TITLES = {
     MODEL: "model",
-    INCUMBENT: "last accepted model",
+    INCUMBENT: "incumbent model",
     SUM_OF_LOGITS: "sum of logits",
     PRODUCT: "product formula",
     EXPECTED_VALUE: "expected value",

@@ -76,7 +76,7 @@ def fit(
 ) -> FitResult:
     """Fits the heads with `options`, or else the config's. The result depends on the rows, and on no seed.
 
-    Each task uses `warm_start`, from the last accepted model, unless that is clearly worse on `validation`.
+    Each task uses `warm_start`, from the incumbent model, unless that is clearly worse on `validation`.
     """
     options, remaining = options or Options.of(config), parts(train)
     first = next(remaining, None)

@@ -162,7 +162,7 @@ def sentences(results: Results) -> list[str]:
         found.append(f"Beyond chance, it is ahead on {ahead}, and behind on {behind}.")
     lead = results["evaluation"]["measures"][measure(results)]["leads"].get("incumbent")
     if lead and results["verdict"]["rival"] == "incumbent":
-        found.append(f"It is {_against('the last accepted model', lead['mean'], lead['margin'])}.")
+        found.append(f"It is {_against('the incumbent model', lead['mean'], lead['margin'])}.")
     # A task that is behind everywhere has been named already.
     parts = [part for part, row in losses(results) if row.task not in moved["behind"]]
     if losing := list(dict.fromkeys(f"{part['column']} is {part['value'][:60]!r}" for part in parts)):

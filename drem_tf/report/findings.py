@@ -25,7 +25,7 @@ _NOISY = 0.15
 
 
 def noise_models(results: Results) -> tuple[NoiseModel, NoiseModel | None]:
-    """This run's noise, and that of the last accepted model if there was one."""
+    """This run's noise, and that of the incumbent model if there was one."""
     earlier = results["earlier_noise"]
     return NoiseModel.from_dict(results["noise"]), earlier and NoiseModel.from_dict(earlier)
 

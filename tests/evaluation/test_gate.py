@@ -107,7 +107,7 @@ def test_agreement_with_the_predictions_decides_nothing_where_there_is_feedback(
 def test_a_model_must_match_both_the_incumbent_and_production(requests):
     (reason,) = judge(requests, GOOD, informed(1, 1, 1)).reasons
     assert reason.startswith("GAUC on real feedback is 0.")
-    assert "behind the last accepted model over all test requests" in reason
+    assert "behind the incumbent model over all test requests" in reason
     (reason,) = judge(requests, jittered(1, 20), jittered(2, 40)).reasons
     assert "behind the sum of logits" in reason
 
@@ -191,7 +191,7 @@ def test_a_task_is_held_to_its_limit_against_production_even_at_weight_0(request
 def test_a_task_is_guarded_against_the_incumbent_only_while_the_weights_are_its(requests, summary):
     favouring = informed(-2, 4, 4)
     (reason,) = judge(requests, favouring, GOOD, incumbent=summary).reasons
-    assert "behind the last accepted model for the task 'pctr'" in reason
+    assert "behind the incumbent model for the task 'pctr'" in reason
     doubled = with_tasks(requests, pctr={"weight": 2}, pvtr={"weight": 2}, plvtr={"weight": 2})
     assert not judge(doubled, favouring, GOOD, incumbent=summary).accepted
     assert judge(with_tasks(requests, pvtr={"weight": 3}), favouring, GOOD, incumbent=summary).accepted
@@ -242,7 +242,7 @@ def test_a_dead_production_score_refuses(requests):
 def test_the_incumbent_is_scored_while_the_table_has_its_columns_and_refuses_when_it_has_not(requests):
     incumbent = made_for(requests.config, informed(1, 1, 1))
     dropped = configured(requests, features={"numeric": []})
-    assert "behind the last accepted model" in judge(dropped, GOOD, incumbent).reasons[0]
+    assert "behind the incumbent model" in judge(dropped, GOOD, incumbent).reasons[0]
     gone = replace(dropped, table=dropped.table.drop(["duration"]))
     retyped = with_columns(dropped, duration=dropped.table["category"])
     for table in gone, retyped:

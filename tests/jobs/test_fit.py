@@ -100,7 +100,7 @@ def test_the_command_exits_with_3_for_a_worse_model_and_force_publishes_it(out, 
 def test_the_incumbent_is_scored_on_a_dropped_column_and_cannot_be_passed_without_it(first, out):
     before, narrower = in_use(out), CONFIG.replace(features={"numeric": ["hint"]})
     worse = drem_tf.fit(logs_of(1, "leak"), narrower, out)
-    assert "behind the last accepted model" in " ".join(worse.reasons)
+    assert "behind the incumbent model" in " ".join(worse.reasons)
     assert "'useless' is gone" in worse.results["verdict"]["notes"][-1]
     assert "refused" in repr(worse)
     expected = drem_tf.load(out / "refused").score(first.frame)

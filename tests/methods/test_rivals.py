@@ -169,13 +169,18 @@ def test_gauss_aug_trains_on_its_worst_draw():
     assert loss == pytest.approx(plain_loss(z, z.sum(1)) + 0.5 * max(draws), rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["ssm", "psl", "loss_weighted"])
+@pytest.mark.parametrize(
+    "name",
+    [name for name in catalog.OBJECTIVES if not catalog.create(catalog.OBJECTIVES, name).needs_network],
+)
 def test_an_item_of_weight_zero_is_absent(name):
     z, s, _ = draw(0)
     method, kept = catalog.create(catalog.METHODS, name), np.array([[1, 0, 1, 1, 0]], np.float32)
     lists = Lists(np.float32(z[None]), np.ones((1, N), bool), 0.0, tf.ones(K))
     weighted, masked = (
-        method.loss(some, method.prepare(some), lambda _: {"scores": np.float32(s[None])}, SEED)
+        method.loss(
+            some, method.prepare(some), lambda z: {"scores": np.tile(np.float32(s), (len(z), 1))}, SEED
+        )
         for some in (lists._replace(item_weights=kept), lists._replace(mask=kept > 0))
     )
     np.testing.assert_allclose(weighted, masked, rtol=1e-5)

@@ -187,7 +187,7 @@ def test_a_refusal_gives_its_reasons_first(requests, noise):
     results = results_of(requests, scorers, noise, ["No load."])
     for text in Page(report.render(results)).text, printed(terminal.summary(results)):
         assert text.index("Do not launch") < text.index("No load.") < text.index("The tolerance is")
-        assert "It is behind the last accepted model" in text
+        assert "It is behind the incumbent model" in text
 
 
 def test_the_terminal_prints_the_table_of_the_first_screen(results):

@@ -67,7 +67,7 @@ def check(
     if names.INCUMBENT in rivals and (limits := _new_limits_not_kept(measurements, config, incumbent)):
         rivals = rivals[-1:]
         notes.append(
-            f"The last accepted model is not shown to keep the new limit on {', '.join(limits)}. A model "
+            f"The incumbent model is not shown to keep the new limit on {', '.join(limits)}. A model "
             "that does may have to give up something for it, so this one was held against production alone."
         )
     comparisons = list(

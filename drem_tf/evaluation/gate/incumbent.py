@@ -48,7 +48,7 @@ class IncumbentSummary:
         evaluation, verdict = results["evaluation"], results["verdict"]
         columns = [part["column"] for part in evaluation["slices"]]
         return cls(
-            Config.parse(results["config"], "The config of the last accepted model"),
+            Config.parse(results["config"], "The config of the incumbent model"),
             evaluation["users"],
             evaluation["measures"][names.FEEDBACK_GAUC]["users"],
             frozenset(verdict.get("working", ())),
@@ -67,19 +67,19 @@ class IncumbentSummary:
                 continue
             if not task.label:
                 reasons.append(
-                    f"The last accepted model was checked on the feedback of {name!r}, which now has no "
+                    f"The incumbent model was checked on the feedback of {name!r}, which now has no "
                     f"label. Restore the label, or {FORCE}."
                 )
             elif expected >= _ENOUGH_USERS and users < _COLLAPSE * expected:
                 reasons.append(
                     f"The label {task.label!r} differs within a request for {users:,} test users, where the "
-                    f"last accepted model's logs suggest {expected:,.0f}, so {name!r} cannot be checked. "
+                    f"incumbent model's logs suggest {expected:,.0f}, so {name!r} cannot be checked. "
                     "Check how labels were joined to the logs."
                 )
         now, before = feedback.users[feedback.task_weights > 0].max(), max(self.feedback_users.values())
         if not reasons and now < min(_TOO_FEW_USERS, before / 4):
             reasons.append(
-                f"The last accepted model was checked on feedback from {before:,} users, and this test set "
+                f"The incumbent model was checked on feedback from {before:,} users, and this test set "
                 f"has it from {now:,}, which is too few to show a worse model. Give more requests with "
                 f"labels, or {FORCE}."
             )
@@ -89,19 +89,19 @@ class IncumbentSummary:
         """Reasons to refuse: other checks that were made for the incumbent, and cannot be made now."""
         if self.met_production and measurements.production != names.BASELINE:
             yield (
-                "The last accepted model was held against production, which this config no longer names. "
+                "The incumbent model was held against production, which this config no longer names. "
                 f"Restore data.formula or data.baseline, or {FORCE}."
             )
         has_feedback = not np.isnan(measurements.values(names.FEEDBACK_GAUC, names.MODEL).mean)
         if self.corrected and has_feedback and not measurements.corrected:
             yield (
-                "The last accepted model was judged on feedback corrected for position, and the positions "
+                "The incumbent model was judged on feedback corrected for position, and the positions "
                 f"are now missing or constant. Check data.position, or {FORCE}."
             )
         columns = measurements.config.evaluation.slices
         for column, labels in zip(columns, measurements.users.labels.T, strict=True):
             if column in self.sliced_by and set(labels) == {names.MISSING}:
                 yield (
-                    f"The last accepted model was checked in the slices of {column!r}, which is now empty. "
+                    f"The incumbent model was checked in the slices of {column!r}, which is now empty. "
                     "Check that column, or remove it from evaluation.slices."
                 )

@@ -101,7 +101,7 @@ def _blockers(measurements: Measurements, config: Config) -> Iterator[str]:
     if problem := _unusable(measurements, names.MODEL):
         yield f"The model {problem}."
     if names.INCUMBENT in measurements.scorers and (problem := _unusable_incumbent(measurements)):
-        yield f"The last accepted model {problem}"
+        yield f"The incumbent model {problem}"
     varied = dict(zip(measurements.scorers, measurements.totals["varied"], strict=True))
     if measurements.production == names.BASELINE and not varied[names.BASELINE]:
         yield (
@@ -156,7 +156,7 @@ def _notes(
     elif measure == names.FEEDBACK_GAUC and production == names.BASELINE and not config.data.position:
         yield "No data.position is set. If items near the top get more feedback, that flatters production."
     if incumbent and (dropped := [name for name in incumbent.config.tasks if name not in config.tasks]):
-        yield f"The last accepted model also served {', '.join(dropped)}, which this config leaves unchecked."
+        yield f"The incumbent model also served {', '.join(dropped)}, which this config leaves unchecked."
     if missing := measurements.totals["not finite"][measurements.scorers.index(production)]:
         yield f"The production score is missing on {missing:,} test rows, which it is taken to rank last."
 
