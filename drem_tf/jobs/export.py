@@ -27,7 +27,7 @@ def export(model: files.Path, out: files.Path) -> None:
 
     >>> logs = drem_tf.simulate(requests=200, tasks=2, features=False)
     >>> fitted = drem_tf.fit(logs.table, logs.config, "out", force=True)
-    >>> export("out", "ranker.json")
+    >>> drem_tf.export("out", "ranker.json")
     >>> [task["name"] for task in pd.read_json("ranker.json", typ="series")["tasks"]]
     ['pctr', 'pvtr']
     """
