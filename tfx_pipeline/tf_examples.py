@@ -1,7 +1,7 @@
 """Requests as tf.Examples and back, a batch at a time.
 
 An example is one request. It has each column under the column's own name, as a float list or a bytes list
-with a value per item. The `examples` signature of an export reads the same layout.
+with a value per item. The `examples` signature of a SavedModel reads the same layout.
 """
 
 import os

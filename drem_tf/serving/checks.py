@@ -1,4 +1,4 @@
-"""Whether an export loads and answers as TF Serving would have it."""
+"""Whether a SavedModel loads and answers as TF Serving would have it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -21,7 +21,7 @@ _TOLERANCE = 1e-4
 
 
 def check(model: ServedModel | files.Path) -> list[str]:
-    """Calls every signature of an export as the server would.
+    """Calls every signature of a SavedModel as the server would.
 
     Args:
         model: An open model, or its folder.

@@ -1,4 +1,4 @@
-"""An export, opened for scoring."""
+"""A SavedModel, opened for scoring."""
 
 import functools
 from collections.abc import Mapping
