@@ -27,7 +27,7 @@ METHODS = ["drem", "base", "drem_s", "drem_f", "ssm", "psl", "gauss_aug", "lspr"
 STRENGTHS = (0, 0.5, 1, 2)
 
 
-def standings(results: dict) -> None:
+def table_of_methods(results: dict) -> None:
     measures = results["measures"]
     columns = [measures[name]["rows"] for name in (*map(names.gauc_at, STRENGTHS), names.FEEDBACK_GAUC)]
     leads = measures[names.gauc_at(1)]["rows"]
@@ -87,7 +87,7 @@ def main() -> None:
     config = config.choosing(args.backbone)
     results = compare(data, config, args.out, METHODS, seeds=1, budget=1, strengths=STRENGTHS)
     folders = {name: contender["models"][0] for name, contender in results["contenders"].items()}
-    standings(results)
+    table_of_methods(results)
     gain_by_flip_probability(data, config, folders)
     if not args.kuairand:
         uncertainty_against_bias(folders["uame"])

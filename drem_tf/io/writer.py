@@ -76,9 +76,7 @@ def to_json(values: pa.Array) -> pa.Array:
 def _parquet_writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
     # Predictions hardly repeat, and trying a dictionary on them takes most of the writer's time.
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    # The least and greatest of strings take a sixth of the rest, and seldom let a reader skip a row group.
-    ordered = [field.name for field in schema if not cells.is_text(field)]
-    return pq.ParquetWriter(file, schema, use_dictionary=repeating, write_statistics=ordered, version="2.6")
+    return pq.ParquetWriter(file, schema, use_dictionary=repeating, version="2.6")
 
 
 def _feather_writer(file: BinaryIO, schema: pa.Schema) -> pa.ipc.RecordBatchFileWriter:
