@@ -29,10 +29,6 @@ _NOT_DATA = re.compile(
     r"|thumbs\.db|(md5|sha\d+)sums|~\$.*|(success|done)",
     re.IGNORECASE,
 )
-# Spark, Hive and their like start the names of their own folders with _, and so do some people.
-_ENGINE_FOLDER = re.compile(
-    r"_(.*(temp|tmp|staging|scratch|metadata|manifest|checkpoint).*|delta_log|change_data|logs|schemas?|versions)"
-)
 _UNFINISHED = re.compile(r".*\.(tmp|temp|part|partial|inprogress|crdownload|_COPYING_)")
 
 _logger = logging.getLogger(__name__)
@@ -44,6 +40,9 @@ def table_files(pattern: str) -> list[files.File]:
 
     def keep(below: str) -> bool:
         table_formats.extend(_table_formats(below))
+        folder, name = os.path.split(below)
+        if re.fullmatch(r"_[^=]*\.\w+", name) and not _is_hidden(folder):
+            _logger.warning("Leaving out %s, whose name starts with _", below)
         return not _is_hidden(below)
 
     found = files.find(pattern, keep)
@@ -104,11 +103,8 @@ def _root(pattern: str) -> str:
 
 
 def _is_hidden(below: str) -> bool:
-    """Whether a path is a tool's own, such as `.git/`, `_temporary/` or `_SUCCESS`. `_a.csv` is a table."""
-    *folders, name = ("" if "=" in part else part for part in below.split("/"))
-    is_marker = name.startswith("_") and not re.search(r"\.[a-zA-Z]\w*$", name)
-    has_dot = any(part.startswith(".") for part in (*folders, name))
-    return is_marker or has_dot or any(map(_ENGINE_FOLDER.fullmatch, folders))
+    """Whether a path is a tool's own or set aside, by the rule of Spark, Hive and Arrow."""
+    return any(part.startswith((".", "_")) and "=" not in part for part in below.split("/"))
 
 
 def _table_formats(below: str) -> list[str]:

@@ -249,11 +249,12 @@ def test_a_request_may_be_spread_over_files_of_any_format(tmp_path, caplog):
     assert [name in caplog.text for name in ("README.txt", "_SUCCESS", "_temporary")] == [True, False, False]
 
 
-@pytest.mark.parametrize("name", ["_b.csv", "_b.anything", "_2024/b.csv"])
-def test_a_table_whose_name_starts_with_an_underscore_is_read(tmp_path, name):
-    written(tmp_path / "a.csv", frame()[:2].to_csv(index=False))
-    written(tmp_path / name, frame()[2:].to_csv(index=False))
-    assert rows(tmp_path) == EXPECTED
+@pytest.mark.parametrize("name", ["_b.csv", "_b.parq", "_backup/b.csv"])
+def test_a_table_is_set_aside_by_an_underscore_unless_it_is_named(tmp_path, caplog, name):
+    written(tmp_path / "a.csv", CLEAN)
+    path = written(tmp_path / name, frame().to_parquet())
+    assert rows(tmp_path) == rows(path) == EXPECTED
+    assert (name in caplog.text) == ("/" not in name)
 
 
 @pytest.mark.parametrize("name", ["a (1).csv", "backup/a.csv", "A.CSV.GZ", "scored.parquet", "longer.csv"])
