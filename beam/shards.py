@@ -16,7 +16,7 @@ from drem_tf.io import files, reader
 from drem_tf.io.pieces import Piece
 from drem_tf.io.spill import Spill, deserialize, serialize
 
-# A shard's number, and its rows: as packed tables, or as the name of the spill that holds them.
+# A shard's number, and its rows: as serialized tables, or as the name of the spill that holds them.
 Shard = tuple[int, Iterable[bytes | str]]
 Reader = Callable[[Piece, Config], Iterable[pa.Table]]
 
@@ -24,7 +24,7 @@ Reader = Callable[[Piece, Config], Iterable[pa.Table]]
 # disk instead, for as long as their pipeline exists.
 _spills: dict[str, Spill] = {}
 # The key that shuffles each file's `logs.first_rows_digest`. DaskRunner would get a second output wrong.
-_OPENINGS = -1
+_DIGESTS = -1
 
 
 def plan(data: files.Path, config: Config) -> tuple[list[Piece], Config]:
@@ -84,13 +84,13 @@ def grouped(shard: Shard, config: Config) -> tuple[int, Requests]:
 
 
 def _holds_rows(shard: Shard) -> bool:
-    """True for a shard. Given the files' openings instead, it refuses files that are copies of each other."""
-    number, openings = shard
-    if number != _OPENINGS:
+    """True for a shard. Given the files' digests instead, it refuses files that are copies of each other."""
+    number, entries = shard
+    if number != _DIGESTS:
         return True
     paths = defaultdict(list)
-    for opening in openings:
-        digest, path = str(opening).split(" ", 1)
+    for entry in entries:
+        digest, path = str(entry).split(" ", 1)
         paths[digest].append(path)
     for alike in paths.values():
         logs.refuse_copies(alike)
@@ -104,7 +104,7 @@ def _parts(
     own = columns.schema(config).names  # Not the rows' numbers, which `read` may add.
     for batch, table in enumerate(read(piece, config)):
         if not (batch or piece.first_row) and (digest := logs.first_rows_digest(table.select(own))):
-            yield _OPENINGS, f"{digest} {piece.path}"
+            yield _DIGESTS, f"{digest} {piece.path}"
         for shard, part in grouping.partition(table, config, shards):
             if spill:
                 _spills[spill].add(shard, part)
