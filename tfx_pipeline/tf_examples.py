@@ -33,10 +33,9 @@ def encode(requests: Requests) -> list[bytes]:
     return example_coder.RecordBatchToExamplesEncoder().encode(batch)
 
 
-def decode(records: Sequence[bytes] | tf.Tensor, config: Config, also: Sequence[str] = ()) -> Requests:
+def decode(records: Sequence[bytes], config: Config, also: Sequence[str] = ()) -> Requests:
     """The config's columns of the examples, and those of the columns `also` that the examples have."""
-    serialized = tf.convert_to_tensor(records)
-    stored = tf.train.Example.FromString(serialized[0].numpy()).features.feature
+    stored = tf.train.Example.FromString(records[0]).features.feature
     kinds = {
         name: tf.string if feature.HasField("bytes_list") else tf.float32 for name, feature in stored.items()
     }
@@ -48,7 +47,8 @@ def decode(records: Sequence[bytes] | tf.Tensor, config: Config, also: Sequence[
         n: as_text(n) if type == pa.string() and as_text(n) in kinds else n for n, type in types.items()
     }
     # TensorFlow's parser skips the other columns, and is several times as fast as tfx_bsl's.
-    lists = tf.io.parse_example(serialized, {n: tf.io.RaggedFeature(kinds[n]) for n in sources.values()})
+    features = {name: tf.io.RaggedFeature(kinds[name]) for name in sources.values()}
+    lists = tf.io.parse_example(tf.constant(records), features)
     arrays = [_to_arrow(lists[sources[name]].values, type) for name, type in types.items()]
     offsets = lists[sources[config.data.request_id]].row_splits.numpy().astype(np.int64)
     return Requests(pa.table(arrays, list(types)), offsets, config)
@@ -97,12 +97,14 @@ class ExampleReader:
         return logs.prefetch(grouping.rechunk(self._parsed()))
 
     def _parsed(self) -> Iterator[Requests]:
-        held, size = [], 0
-        for batch in tf.data.TFRecordDataset(self.paths, "GZIP").batch(256).prefetch(8):
-            held.append(batch)
-            size += int(tf.strings.length(batch).numpy().sum())
+        held: list[bytes] = []
+        size = 0
+        # A TensorFlow call waits for Python's lock while the other thread trains, so calls are kept few.
+        for batch in tf.data.TFRecordDataset(self.paths, "GZIP").batch(256).prefetch(8).as_numpy_iterator():
+            held.extend(batch)
+            size += sum(map(len, batch))
             if size >= _PARSED_BYTES:
-                yield decode(tf.concat(held, 0), self.config, self.also)
+                yield decode(held, self.config, self.also)
                 held, size = [], 0
         if held:
-            yield decode(tf.concat(held, 0), self.config, self.also)
+            yield decode(held, self.config, self.also)
