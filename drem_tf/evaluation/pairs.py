@@ -12,6 +12,8 @@ _BLOCK = 2**13
 _PARTNERS = 32
 # Past this many rows, counting a request's pairs by sorting is faster than listing them.
 _MAX_ROWS_TO_LIST = 800
+# The same for yes-or-no feedback, where one sort serves all the requests. It is the mean over rows.
+_MAX_BINARY_ROWS_TO_LIST = 40
 
 
 def blocks(
@@ -83,6 +85,8 @@ def count(
         scale, partners = stands_for(np.diff(offsets), _PARTNERS)[:, None], _PARTNERS
         rows = ranks.shuffle(offsets, sample_by)
         scores, reference, weights = scores[rows], reference[rows], None if weights is None else weights[rows]
+    elif _is_long_and_binary(offsets, reference):
+        return _count_binary(offsets, scores, reference, weights)
     max_rows = _MAX_ROWS_TO_LIST if weights is None and partners is None else np.inf
     for r in np.flatnonzero(np.diff(offsets) > max_rows):
         lead[r], number[r] = _count_by_sorting(*(x[offsets[r] : offsets[r + 1]] for x in (scores, reference)))
@@ -103,6 +107,11 @@ def count_by_task(
 ) -> np.ndarray:
     """[R, K] the right pairs as in `count`, where each column of `scores` [M, K] meets its own reference."""
     right = np.zeros((len(offsets) - 1, reference.shape[1]), np.float32)
+    if _is_long_and_binary(offsets, reference):
+        for k in range(reference.shape[1]):
+            own = None if weights is None else weights[:, [k]]
+            right[:, k] = _count_binary(offsets, scores[:, [k]], reference[:, [k]], own)[0][:, 0, 0]
+        return right
     max_rows = _MAX_ROWS_TO_LIST if weights is None else np.inf
     for r in np.flatnonzero(np.diff(offsets) > max_rows):
         for k in range(reference.shape[1]):
@@ -124,6 +133,45 @@ def sample(offsets: np.ndarray, row_keys: np.ndarray, partners: int = 2) -> tupl
     first, second = np.concatenate([np.zeros((2, 0), int), *found], axis=1)
     shuffled = ranks.shuffle(offsets, row_keys)
     return shuffled[first], shuffled[second]
+
+
+def _is_long_and_binary(offsets: np.ndarray, reference: np.ndarray) -> bool:
+    """Whether the requests are long, and each column of `reference` has at most two values besides NaN."""
+    if np.square(np.diff(offsets)).sum() <= _MAX_BINARY_ROWS_TO_LIST * len(reference):
+        return False
+    return not any(((x > np.fmin.reduce(x)) & (x < np.fmax.reduce(x))).any() for x in reference.T)
+
+
+def _count_binary(
+    offsets: np.ndarray, scores: np.ndarray, reference: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`count` for references with two values, in O(n log n).
+
+    A positive row is right against each negative one that scores lower, and half right against a tied one.
+    """
+    segment_ids, requests = ranks.segment_ids(offsets), len(offsets) - 1
+
+    def sums(values: np.ndarray) -> np.ndarray:
+        return np.bincount(segment_ids, values, requests)
+
+    right = np.zeros((requests, scores.shape[1], reference.shape[1]), np.float32)
+    total, number = np.zeros((2, requests, reference.shape[1]), np.float32)
+    sides = []
+    for k, truth in enumerate(reference.T):
+        low = np.fmin.reduce(truth)
+        positive, negative = truth > low, truth == low
+        number[:, k] = total[:, k] = sums(positive) * sums(negative)
+        if weights is not None:
+            positive, negative = (np.where(side, weights[:, k], 0) for side in (positive, negative))
+            total[:, k] = sums(positive) * sums(negative)
+        sides.append((positive, negative))
+    for s, column in enumerate(scores.T):
+        rows, first_tied, tied = ranks.sorted_runs(offsets, column)
+        for k, (positive, negative) in enumerate(sides):
+            before = np.append(0, np.cumsum(negative[rows], dtype=np.float64))
+            beaten = (before[first_tied] + before[first_tied + tied]) / 2 - before[offsets[segment_ids]]
+            right[:, s, k] = sums(positive[rows] * beaten)
+    return right, total, number
 
 
 def _count_by_sorting(scores: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

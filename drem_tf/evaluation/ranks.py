@@ -34,19 +34,25 @@ def shuffle(offsets: np.ndarray, row_keys: np.ndarray) -> np.ndarray:
     return argsort(offsets, mix(row_keys, 0x9A1))
 
 
+def sorted_runs(offsets: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """[M] the rows as `argsort` gives them and, for each, the start and the length of its run of ties."""
+    order = argsort(offsets, values)
+    starts_run = np.arange(len(values)) == offsets[segment_ids(offsets)]
+    starts_run[1:] |= values[order[1:]] != values[order[:-1]]
+    starts = np.flatnonzero(starts_run)
+    lengths = np.diff(starts, append=len(values))
+    return order, np.repeat(starts, lengths), np.repeat(lengths, lengths)
+
+
 def above_and_tied(offsets: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each row, how many of its request score higher, and how many the same, itself included.
 
     >>> [counts.tolist() for counts in above_and_tied(np.array([0, 3]), np.array([1.0, 5.0, 1.0]))]
     [[1, 0, 1], [2, 1, 2]]
     """
-    order, request_starts = argsort(offsets, -scores), offsets[segment_ids(offsets)]
-    starts_run = np.arange(len(scores)) == request_starts
-    starts_run[1:] |= scores[order[1:]] != scores[order[:-1]]
-    starts = np.flatnonzero(starts_run)
-    lengths = np.diff(starts, append=len(scores))
+    order, first_tied, run_lengths = sorted_runs(offsets, -scores)
     above, tied = np.empty((2, len(scores)), np.int64)
-    above[order], tied[order] = np.repeat(starts, lengths) - request_starts, np.repeat(lengths, lengths)
+    above[order], tied[order] = first_tied - offsets[segment_ids(offsets)], run_lengths
     return above, tied
 
 
