@@ -164,4 +164,4 @@ def _is_flat(block: bytes) -> bool:
         return False
     content = np.frombuffer(block, np.uint8)
     starts = np.flatnonzero(content == ord("{"))[1:]
-    return bool((content[starts[:, None] - [2, 1]] == list(b"}\n")).all())
+    return bool((content[starts[:, None] - np.array([2, 1])] == list(b"}\n")).all())

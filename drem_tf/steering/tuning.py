@@ -69,7 +69,6 @@ def _task_pairs(tuning_set: TuningSet) -> list[list[int]]:
     requests = np.array([np.count_nonzero(np.bincount(segment_ids[gains != 0])) for gains in gauc.gains.T])
     # The two best measured tasks always get a curve, if they have any feedback.
     least = np.clip(np.sort(requests)[-2:][0], 1, _LEAST_REQUESTS)
-    order = sorted(
-        np.flatnonzero(requests >= least), key=lambda k: (tasks[k].max_loss is None, -abs(tasks[k].weight))
-    )
+    measured = np.flatnonzero(requests >= least).tolist()
+    order = sorted(measured, key=lambda k: (tasks[k].max_loss is None, -abs(tasks[k].weight)))
     return [list(pair) for pair in itertools.islice(itertools.combinations(order, 2), _MOST_CURVES)]
