@@ -136,8 +136,8 @@ class NoiseModel(_Frozen):
     >>> noise = NoiseModel.given({"pctr": 0.25, "pltr": 0.5})
     >>> noise
     <NoiseModel with the variances pctr 0.25, pltr 0.5>
-    >>> noise.table().loc["pltr", ["variance", "source"]].tolist()
-    [0.5, 'given']
+    >>> noise.table()["variance"].tolist()
+    [0.25, 0.5]
     >>> noise.save("noise.json")
     >>> NoiseModel.load("noise.json").select(["pltr", "pctr"]).variances.tolist()
     [0.5, 0.25]
