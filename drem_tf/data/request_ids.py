@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from drem_tf.data.columns import ScoringConfig
-from drem_tf.data.requests import Requests
+from drem_tf.data.requests import Requests, to_segment_ids
 from drem_tf.errors import InputError
 
 _FEW_REQUESTS = 5  # So few may well each last as long as the whole table.
@@ -42,7 +42,7 @@ def reused_by_time(times: np.ndarray, offsets: np.ndarray) -> int | None:
     lasting = last - first > (np.fmax.reduce(last) - np.fmin.reduce(first)) / 4
     if lasting.mean() <= 0.5:
         return None
-    segment_ids = np.repeat(np.arange(len(first)), np.diff(offsets))
+    segment_ids = to_segment_ids(offsets)
     ordered = times[np.lexsort((times, segment_ids))]
     lists = 1 + np.count_nonzero((np.diff(ordered) != 0) | (np.diff(segment_ids) != 0))
     return int(np.nanargmax(last - first)) if 2 * lists <= len(times) else None

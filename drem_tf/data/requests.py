@@ -23,6 +23,11 @@ def as_time(column: str) -> str:
     return f"{column} as time"
 
 
+def to_segment_ids(offsets: np.ndarray) -> np.ndarray:
+    """[M] the index of each row's request, from the [R + 1] rows at which the requests start."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
 @dataclass(frozen=True, eq=False)
 class Requests:
     """R requests of M rows in all, for K tasks. Request r is the rows `offsets[r]:offsets[r + 1]`.
@@ -50,7 +55,7 @@ class Requests:
     @cached_property
     def segment_ids(self) -> np.ndarray:
         """[M] the index of each row's request, as in `tf.math.segment_sum`."""
-        return np.repeat(np.arange(len(self)), self.sizes)
+        return to_segment_ids(self.offsets)
 
     @cached_property
     def keys(self) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from drem_tf.data.requests import to_segment_ids
 from drem_tf.evaluation import ranks
 
 # Pairs in one block, few enough for its arrays to stay in the processor's cache.
@@ -149,7 +150,7 @@ def _count_binary(
 
     A positive row is right against each negative one that scores lower, and half right against a tied one.
     """
-    segment_ids, requests = ranks.segment_ids(offsets), len(offsets) - 1
+    segment_ids, requests = to_segment_ids(offsets), len(offsets) - 1
 
     def sums(values: np.ndarray) -> np.ndarray:
         return np.bincount(segment_ids, values, requests)

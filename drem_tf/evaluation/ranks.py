@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from drem_tf.data.hashing import mix
+from drem_tf.data.requests import to_segment_ids
 
 
 def by_size(offsets: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -13,11 +14,6 @@ def by_size(offsets: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     order = np.argsort(sizes, kind="stable")
     lengths, starts = np.unique(sizes[order], return_index=True)
     return zip(lengths.tolist(), np.split(order, starts[1:]), strict=False)
-
-
-def segment_ids(offsets: np.ndarray) -> np.ndarray:
-    """[M] the index of each row's request."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
 def argsort(offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -37,7 +33,7 @@ def shuffle(offsets: np.ndarray, row_keys: np.ndarray) -> np.ndarray:
 def sorted_runs(offsets: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """[M] the rows as `argsort` gives them and, for each, the start and the length of its run of ties."""
     order = argsort(offsets, values)
-    starts_run = np.arange(len(values)) == offsets[segment_ids(offsets)]
+    starts_run = np.arange(len(values)) == offsets[to_segment_ids(offsets)]
     starts_run[1:] |= values[order[1:]] != values[order[:-1]]
     starts = np.flatnonzero(starts_run)
     lengths = np.diff(starts, append=len(values))
@@ -52,7 +48,7 @@ def above_and_tied(offsets: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray,
     """
     order, first_tied, run_lengths = sorted_runs(offsets, -scores)
     above, tied = np.empty((2, len(scores)), np.int64)
-    above[order], tied[order] = first_tied - offsets[segment_ids(offsets)], run_lengths
+    above[order], tied[order] = first_tied - offsets[to_segment_ids(offsets)], run_lengths
     return above, tied
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
-from drem_tf.data.requests import Requests
+from drem_tf.data.requests import Requests, to_segment_ids
 from drem_tf.evaluation import formulas, names, pairs, ranks
 from drem_tf.evaluation.accumulator import Sums, gauc_weights, impressions, metric_sums, user_keys
 from drem_tf.evaluation.grouped_sums import adder
@@ -56,7 +56,7 @@ def measure_expected(
     A request counts for the tasks that have a yes-or-no label on every one of its shown rows.
     """
     chances = np.where(is_amount | np.isnan(feedback.labels), np.nan, expected[feedback.rows])
-    offsets, segment_ids = feedback.offsets, ranks.segment_ids(feedback.offsets)
+    offsets, segment_ids = feedback.offsets, to_segment_ids(feedback.offsets)
     add, sizes = adder(np.arange(len(chances)), offsets[:-1], len(chances)), np.diff(offsets)
     positives = add @ chances
     total = np.nan_to_num(positives * (sizes[:, None] - positives) - add @ (chances * (1 - chances)))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from drem_tf.config import Config
+from drem_tf.data.requests import to_segment_ids
 from drem_tf.evaluation import names, ranks
 from drem_tf.evaluation.accumulator import Sums, metric_sums
 from drem_tf.evaluation.position_bias import Feedback
@@ -39,7 +40,7 @@ def measure(feedback: Feedback, scores: np.ndarray, k: int) -> tuple[dict[str, n
     """
     count, tasks = len(feedback.offsets) - 1, len(feedback.directions)
     values = np.zeros((3, count, scores.shape[1], tasks), np.float32)
-    weights, segment_ids = np.zeros((count, tasks), np.float32), ranks.segment_ids(feedback.offsets)
+    weights, segment_ids = np.zeros((count, tasks), np.float32), to_segment_ids(feedback.offsets)
     ranked = None
     for task, direction in enumerate(feedback.directions):
         labels = feedback.labels[:, task] * direction
